@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.20)
+
+file(STRINGS runtime/include/memlab/base.h version_line REGEX "define ML_VERSION")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(memlab VERSION ${version} LANGUAGES C)
+
+option(MEMLAB_TESTS "Build the C tests" OFF)
+option(MEMLAB_WERROR "Treat compiler warnings as errors" OFF)
+set(MEMLAB_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wstrict-prototypes
+                    -Wmissing-prototypes -fno-semantic-interposition)
+if(MEMLAB_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+if(MEMLAB_SANITIZE)
+  add_compile_options(-fsanitize=${MEMLAB_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${MEMLAB_SANITIZE})
+else()
+  # An allocation crosses half a dozen small files, and relies on being inlined across them.
+  set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
+endif()
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+add_subdirectory(runtime)

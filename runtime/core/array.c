@@ -1,0 +1,21 @@
+#include "core/array.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+
+enum { FIRST_CAPACITY = 8 };
+
+ml_status ml_array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_size) {
+  /* Growing by half, not doubling, keeps a 64-byte block record under 128 bytes with its slack. */
+  size_t grown = ml_max(ml_max(needed, FIRST_CAPACITY), *capacity + *capacity / 2);
+  void *items;
+  memcpy(&items, items_pointer, sizeof items);
+  items = reallocarray(items, grown, item_size);
+  if (!items) return ml_fail_no_host_memory();
+  memcpy(items_pointer, &items, sizeof items);
+  *capacity = grown;
+  return ML_OK;
+}

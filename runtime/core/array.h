@@ -1,0 +1,27 @@
+/* Growable arrays. Reserving is the only step that can fail, so callers reserve first and then
+ * change their state with no way back needed. */
+#ifndef ML_CORE_ARRAY_H
+#define ML_CORE_ARRAY_H
+
+#include "memlab/status.h"
+
+#define ML_COUNT_OF(fixed_array) (sizeof(fixed_array) / sizeof *(fixed_array))
+
+#define ML_ARRAY(type)                                                                             \
+  struct {                                                                                         \
+    type *items;                                                                                   \
+    size_t count, capacity;                                                                        \
+  }
+
+/* Makes room for `extra` more items. They may move. */
+#define ml_array_reserve(array, extra)                                                             \
+  ((array)->capacity - (array)->count >= (extra)                                                   \
+       ? ML_OK                                                                                     \
+       : ml_array_grow(&(array)->items, &(array)->capacity, (array)->count + (extra),              \
+                       sizeof(__typeof__(*(array)->items))))
+
+#define ml_array_push(array, item) ((array)->items[(array)->count++] = (item))
+
+ml_status ml_array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_size);
+
+#endif

@@ -1,0 +1,116 @@
+#include "core/bank.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "core/sized.h"
+
+#define UNCLAIMED UINT64_MAX
+
+static ml_bank banks[ML_MAX_DEVICES];
+
+ml_bank *ml_bank_at(size_t slot) { return &banks[slot]; }
+
+void ml_bank_open(ml_device device) {
+  ml_bank *bank = &banks[ml_device_slot(device)];
+#define ZERO(name) atomic_store(&bank->name, 0);
+  ML_COUNTER_FIELDS(ZERO)
+#undef ZERO
+  atomic_store(&bank->external_bytes, 0);
+  atomic_store(&bank->device, device);
+}
+
+void ml_bank_close(ml_device device) {
+  atomic_store(&banks[ml_device_slot(device)].device, ML_NO_DEVICE);
+}
+
+bool ml_is_open(ml_device device) {
+  return device != ML_NO_DEVICE && atomic_load(&banks[ml_device_slot(device)].device) == device;
+}
+
+ml_status ml_counters_for(ml_device device, ml_bank **bank) {
+  *bank = &banks[ml_device_slot(device)];
+  return ml_is_open(device) ? ML_OK : ml_fail_no_device(device);
+}
+
+uint64_t ml_bank_restart(ml_bank *bank, _Atomic uint64_t *highest) {
+  uint64_t before = atomic_exchange(highest, ml_bank_total(bank));
+  /* An allocation may have lifted the old value between our read and our write. */
+  ml_atomic_lift(highest, atomic_load(&bank->current_bytes));
+  return before;
+}
+
+ml_status ml_watch_claim(ml_bank *bank, ml_watch **watch) {
+  for (*watch = atomic_load(&bank->watches); *watch; *watch = (*watch)->next) {
+    uint64_t expected = UNCLAIMED;
+    if (atomic_compare_exchange_strong(&(*watch)->highest, &expected, 0)) return ML_OK;
+  }
+
+  ml_watch *added = aligned_alloc(_Alignof(ml_watch), sizeof *added);
+  if (!added) return ml_fail_no_host_memory();
+  atomic_init(&added->highest, 0);
+  added->next = atomic_load(&bank->watches);
+  while (!atomic_compare_exchange_weak(&bank->watches, &added->next, added)) {
+  }
+  *watch = added;
+  return ML_OK;
+}
+
+void ml_watch_release(ml_watch *watch) {
+  atomic_store_explicit(&watch->highest, UNCLAIMED, memory_order_release);
+}
+
+static ml_status get_stats(ml_device device, ml_counters *result, size_t size) {
+  ml_bank *bank;
+  ML_TRY(ml_counters_for(device, &bank));
+#define READ(name) .name = atomic_load_explicit(&bank->name, memory_order_relaxed),
+  ml_counters counters = {ML_COUNTER_FIELDS(READ)};
+#undef READ
+  return ml_give_sized(result, size, &counters, sizeof counters);
+}
+
+ml_status ml_get_stats_sized(ml_device device, ml_counters *counters, size_t size) {
+  return ml_finish("get_stats", get_stats(device, counters, size));
+}
+
+ml_status ml_reset_peak(ml_device device) {
+  ml_bank *bank;
+  ml_status status = ml_counters_for(device, &bank);
+  if (status == ML_OK) ml_bank_restart(bank, &bank->peak_bytes);
+  return ml_finish("reset_peak", status);
+}
+
+static ml_status track_alloc(uint64_t bytes, ml_device device) {
+  ml_bank *bank;
+  ML_TRY(ml_counters_for(device, &bank));
+  if (bytes == 0) return ML_OK;
+  if (bytes > ML_MAX_CAPACITY)
+    return ml_fail(ML_INVALID_ARGUMENT, "%" PRIu64 " bytes is more than any device holds", bytes);
+  ml_bank_add(bank, bytes);
+  atomic_fetch_add(&bank->external_bytes, bytes);
+  return ML_OK;
+}
+
+static ml_status track_free(uint64_t bytes, ml_device device) {
+  ml_bank *bank;
+  ML_TRY(ml_counters_for(device, &bank));
+  if (bytes == 0) return ML_OK;
+  uint64_t tracked = atomic_load(&bank->external_bytes);
+  do {
+    if (bytes > tracked)
+      return ml_fail(ML_INVALID_ARGUMENT,
+                     "cannot free %" PRIu64 " bytes when only %" PRIu64 " are tracked", bytes,
+                     tracked);
+  } while (!atomic_compare_exchange_weak(&bank->external_bytes, &tracked, tracked - bytes));
+  ml_bank_subtract(bank, bytes);
+  return ML_OK;
+}
+
+ml_status ml_track_alloc(uint64_t bytes, ml_device device) {
+  return ml_finish("track_alloc", track_alloc(bytes, device));
+}
+
+ml_status ml_track_free(uint64_t bytes, ml_device device) {
+  return ml_finish("track_free", track_free(bytes, device));
+}

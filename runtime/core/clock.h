@@ -1,0 +1,20 @@
+#ifndef ML_CORE_CLOCK_H
+#define ML_CORE_CLOCK_H
+
+#include <time.h>
+
+#include "memlab/clock.h"
+
+/* When `duration` from `start` ends. Fails if that is past the end of a clock. */
+ml_status ml_time_after(uint64_t start, uint64_t duration, uint64_t *end);
+
+/* Moves a virtual clock forward to `time`, unless it is already later. */
+void ml_virtual_advance_to(ml_virtual_clock clock, uint64_t time);
+
+struct timespec ml_timespec(uint64_t nanoseconds);
+
+/* A real wait calls this before each nap: it fails once interrupted, and otherwise gives the time
+ * to look again, no later than `deadline`. */
+ml_status ml_next_wakeup(uint64_t deadline, struct timespec *wakeup);
+
+#endif

@@ -1,0 +1,45 @@
+/* Failing. Whoever finds a fault states its cause; the public entry point adds its own name. */
+#ifndef ML_CORE_ERROR_H
+#define ML_CORE_ERROR_H
+
+#include "memlab/status.h"
+
+/* Returns from the calling function unless the expression is ML_OK. */
+#define ML_TRY(expression)                                                                         \
+  do {                                                                                             \
+    ml_status ml_try_status = (expression);                                                        \
+    if (ml_try_status != ML_OK) return ml_try_status;                                              \
+  } while (0)
+
+__attribute__((cold, format(printf, 1, 2))) void ml_set_cause(const char *format, ...);
+__attribute__((cold)) void ml_set_failed_op(const char *op);
+
+/* States the cause, which may quote the previous one, and yields the status. */
+#define ml_fail(status, ...) (ml_set_cause(__VA_ARGS__), (ml_status)(status))
+
+static inline ml_status ml_fail_no_host_memory(void) {
+  return ml_fail(ML_NO_HOST_MEMORY, "the host has no memory left for memlab's own records");
+}
+
+/* Refuses a null pointer by its name in the source. */
+#define ml_require(pointer)                                                                        \
+  ((pointer) ? ML_OK : ml_fail(ML_INVALID_ARGUMENT, "%s is null", #pointer))
+
+/* For validators: returns ML_CORRUPT, naming the condition, unless it holds. */
+#define ML_INVARIANT(condition)                                                                    \
+  do {                                                                                             \
+    if (!(condition)) return ml_fail(ML_CORRUPT, "broken invariant: %s", #condition);              \
+  } while (0)
+
+/* Ends a public call: on failure, completes the last error with the op and the context. */
+static inline ml_status ml_finish(const char *op, ml_status status) {
+  if (status != ML_OK) ml_set_failed_op(op);
+  return status;
+}
+
+size_t ml_error_context_depth(void);
+
+/* Pops frames until at most `depth` remain. */
+void ml_error_context_unwind(size_t depth);
+
+#endif

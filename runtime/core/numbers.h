@@ -1,0 +1,37 @@
+#ifndef ML_CORE_NUMBERS_H
+#define ML_CORE_NUMBERS_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define ML_KIB (UINT64_C(1) << 10)
+#define ML_MIB (UINT64_C(1) << 20)
+#define ML_GIB (UINT64_C(1) << 30)
+
+#define ML_CACHE_LINE 64
+
+static inline uint64_t ml_min(uint64_t a, uint64_t b) { return a < b ? a : b; }
+static inline uint64_t ml_max(uint64_t a, uint64_t b) { return a > b ? a : b; }
+
+/* For qsort: negative, zero or positive. */
+static inline int ml_compare(uint64_t a, uint64_t b) { return (a > b) - (a < b); }
+
+static inline bool ml_is_power_of_two(uint64_t n) { return n != 0 && (n & (n - 1)) == 0; }
+
+static inline uint64_t ml_round_up(uint64_t n, uint64_t power_of_two) {
+  return (n + power_of_two - 1) & ~(power_of_two - 1);
+}
+
+/* Rounded down; n must not be 0. */
+static inline unsigned ml_log2(uint64_t n) { return 63 - (unsigned)__builtin_clzll(n); }
+
+/* Raises `highest` to `value` if that is higher. */
+static inline void ml_atomic_lift(_Atomic uint64_t *highest, uint64_t value) {
+  uint64_t seen = atomic_load(highest);
+  while (seen < value && !atomic_compare_exchange_weak_explicit(
+                             highest, &seen, value, memory_order_relaxed, memory_order_relaxed)) {
+  }
+}
+
+#endif

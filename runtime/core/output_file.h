@@ -1,0 +1,15 @@
+/* Writing a file so that it appears whole or not at all. */
+#ifndef ML_CORE_OUTPUT_FILE_H
+#define ML_CORE_OUTPUT_FILE_H
+
+#include <stdio.h>
+
+#include "memlab/status.h"
+
+/* Need not check its own writes: the file's error flag is looked at afterwards. */
+typedef ml_status ml_file_writer(FILE *file, void *context);
+
+/* On failure, whatever was at `path` is untouched. A device or a pipe is written in place. */
+ml_status ml_write_file(const char *path, ml_file_writer *writer, void *context);
+
+#endif

@@ -1,0 +1,181 @@
+#include "pool/arena.h"
+
+#include "core/error.h"
+#include "core/numbers.h"
+
+enum { GRAIN_BITS = 8, SUBCLASS_BITS = 5, WORD_BITS = 64 };
+
+/* Like a small float: an exponent, then the size's leading bits. It never falls as sizes rise. */
+static unsigned class_of(uint64_t size) {
+  uint64_t grains = size >> GRAIN_BITS;
+  unsigned dropped = ml_log2(grains | 1U << SUBCLASS_BITS) - SUBCLASS_BITS;
+  return (dropped << SUBCLASS_BITS) + (unsigned)(grains >> dropped);
+}
+
+static uint64_t bit(unsigned position) { return UINT64_C(1) << position; }
+static uint64_t bits_above(unsigned position) { return ~UINT64_C(1) << position; }
+static unsigned lowest_bit(uint64_t bits) { return (unsigned)__builtin_ctzll(bits); }
+
+/* Hashing the index balances the tree with no stored field, and the same way on every run. */
+static uint32_t priority(ml_index index) {
+  uint32_t mixed = index * UINT32_C(0x9e3779b1);
+  return (mixed ^ mixed >> 15) * UINT32_C(0x85ebca6b);
+}
+
+static bool precedes(const ml_record *a, const ml_record *b) {
+  return a->size != b->size ? a->size < b->size : a->address < b->address;
+}
+
+/* A place where a subtree can hang. */
+typedef struct hook {
+  ml_index *link;
+  ml_index parent;
+} hook;
+
+static hook left_of(ml_record *records, ml_index index) {
+  return (hook){&records[index].tree.left, index};
+}
+
+static hook right_of(ml_record *records, ml_index index) {
+  return (hook){&records[index].tree.right, index};
+}
+
+static void hang(ml_record *records, hook place, ml_index index) {
+  *place.link = index;
+  records[index].tree.parent = place.parent;
+}
+
+void ml_arena_insert(ml_arena *arena, ml_record *records, ml_index index) {
+  const ml_record *block = &records[index];
+  unsigned size_class = class_of(block->size);
+  arena->classes_in_use[size_class / WORD_BITS] |= bit(size_class % WORD_BITS);
+  arena->words_in_use |= bit(size_class / WORD_BITS);
+
+  hook place = {&arena->roots[size_class], ML_NONE};
+  ml_index node;
+  while ((node = *place.link) && priority(node) > priority(index))
+    place = precedes(block, &records[node]) ? left_of(records, node) : right_of(records, node);
+  hang(records, place, index);
+
+  /* Divide the subtree that hung there between the block's two sides. */
+  hook lower = left_of(records, index), higher = right_of(records, index);
+  while (node) {
+    if (precedes(&records[node], block)) {
+      hang(records, lower, node);
+      lower = right_of(records, node);
+      node = *lower.link;
+    } else {
+      hang(records, higher, node);
+      higher = left_of(records, node);
+      node = *higher.link;
+    }
+  }
+  *lower.link = *higher.link = ML_NONE;
+}
+
+/* Hangs two subtrees, all of `lower` preceding all of `higher`, in one place. */
+static void join(ml_record *records, hook place, ml_index lower, ml_index higher) {
+  while (lower && higher) {
+    if (priority(lower) > priority(higher)) {
+      hang(records, place, lower);
+      place = right_of(records, lower);
+      lower = *place.link;
+    } else {
+      hang(records, place, higher);
+      place = left_of(records, higher);
+      higher = *place.link;
+    }
+  }
+  hang(records, place, lower | higher);
+}
+
+void ml_arena_remove(ml_arena *arena, ml_record *records, ml_index index) {
+  const ml_record *block = &records[index];
+  ml_index parent = block->tree.parent;
+  if (parent) {
+    bool is_left = records[parent].tree.left == index;
+    hook place = is_left ? left_of(records, parent) : right_of(records, parent);
+    join(records, place, block->tree.left, block->tree.right);
+    return;
+  }
+
+  unsigned size_class = class_of(block->size), word = size_class / WORD_BITS;
+  join(records, (hook){&arena->roots[size_class], ML_NONE}, block->tree.left, block->tree.right);
+  if (arena->roots[size_class]) return;
+  arena->classes_in_use[word] &= ~bit(size_class % WORD_BITS);
+  if (!arena->classes_in_use[word]) arena->words_in_use &= ~bit(word);
+}
+
+static ml_index root_above(const ml_arena *arena, unsigned size_class) {
+  unsigned word = size_class / WORD_BITS;
+  uint64_t classes = arena->classes_in_use[word] & bits_above(size_class % WORD_BITS);
+  if (!classes) {
+    uint64_t words = arena->words_in_use & bits_above(word);
+    if (!words) return ML_NONE;
+    word = lowest_bit(words);
+    classes = arena->classes_in_use[word];
+  }
+  return arena->roots[word * WORD_BITS + lowest_bit(classes)];
+}
+
+static ml_index first_fitting(const ml_record *records, ml_index node, uint64_t size) {
+  ml_index found = ML_NONE;
+  while (node) {
+    bool fits = records[node].size >= size;
+    if (fits) found = node;
+    node = fits ? records[node].tree.left : records[node].tree.right;
+  }
+  return found;
+}
+
+ml_index ml_arena_best_fit(const ml_arena *arena, const ml_record *records, uint64_t size) {
+  unsigned size_class = class_of(size);
+  ml_index found = first_fitting(records, arena->roots[size_class], size);
+  return found ? found : first_fitting(records, root_above(arena, size_class), size);
+}
+
+ml_index ml_arena_largest(const ml_arena *arena, const ml_record *records) {
+  if (!arena->words_in_use) return ML_NONE;
+  unsigned word = ml_log2(arena->words_in_use);
+  ml_index node = arena->roots[word * WORD_BITS + ml_log2(arena->classes_in_use[word])];
+  while (records[node].tree.right) node = records[node].tree.right;
+  return node;
+}
+
+typedef struct walk {
+  const ml_record *records, *last_seen;
+  unsigned size_class;
+  ml_arena_visitor *visit;
+  void *context;
+} walk;
+
+static ml_status check_subtree(walk *state, ml_index node, ml_index parent) {
+  if (!node) return ML_OK;
+  const ml_record *block = &state->records[node];
+  ML_INVARIANT(block->tree.parent == parent);
+  ML_INVARIANT(!parent || priority(parent) > priority(node));
+  ML_INVARIANT(class_of(block->size) == state->size_class);
+
+  ML_TRY(check_subtree(state, block->tree.left, node));
+  ML_INVARIANT(!state->last_seen || precedes(state->last_seen, block));
+  state->last_seen = block;
+  ML_TRY(state->visit(block, state->context));
+  return check_subtree(state, block->tree.right, node);
+}
+
+ml_status ml_arena_check(const ml_arena *arena, const ml_record *records, ml_arena_visitor *visit,
+                         void *context) {
+  walk state = {.records = records, .visit = visit, .context = context};
+  for (unsigned word = 0; word < ML_ARENA_WORDS; word++) {
+    uint64_t classes = 0;
+    for (unsigned position = 0; position < WORD_BITS; position++) {
+      state.size_class = word * WORD_BITS + position;
+      if (!arena->roots[state.size_class]) continue;
+      classes |= bit(position);
+      ML_TRY(check_subtree(&state, arena->roots[state.size_class], ML_NONE));
+    }
+    ML_INVARIANT(classes == arena->classes_in_use[word]);
+    ML_INVARIANT(!classes == !(arena->words_in_use & bit(word)));
+  }
+  return ML_OK;
+}

@@ -1,0 +1,37 @@
+/* An arena indexes blocks by (size, address), to find the exact best fit without a scan.
+ *
+ * Sizes fall into classes, 32 to each power of two. Two levels of bitmap lead to the next class in
+ * use in constant time, and each class is a treap, so a thousand blocks of one size cost a
+ * logarithm. Most classes hold one block or none. Zero-initialise to start. */
+#ifndef ML_POOL_ARENA_H
+#define ML_POOL_ARENA_H
+
+#include "pool/records.h"
+
+/* No request is this large, and so none is larger once rounded. */
+#define ML_SIZE_LIMIT (UINT64_C(1) << 60)
+
+enum { ML_ARENA_WORDS = 25, ML_ARENA_CLASSES = 64 * ML_ARENA_WORDS };
+
+typedef struct ml_arena {
+  uint64_t words_in_use;
+  uint64_t classes_in_use[ML_ARENA_WORDS];
+  ml_index roots[ML_ARENA_CLASSES];
+} ml_arena;
+
+/* A block's size and address must not change while it is inside. */
+void ml_arena_insert(ml_arena *arena, ml_record *records, ml_index index);
+void ml_arena_remove(ml_arena *arena, ml_record *records, ml_index index);
+
+/* The smallest block of at least `size` bytes; among equals, the lowest address. */
+ml_index ml_arena_best_fit(const ml_arena *arena, const ml_record *records, uint64_t size);
+
+/* The largest block; among equals, the highest address. */
+ml_index ml_arena_largest(const ml_arena *arena, const ml_record *records);
+
+/* Checks the structure, and calls `visit` on each block. */
+typedef ml_status ml_arena_visitor(const ml_record *block, void *context);
+ml_status ml_arena_check(const ml_arena *arena, const ml_record *records, ml_arena_visitor *visit,
+                         void *context);
+
+#endif

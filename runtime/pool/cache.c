@@ -1,0 +1,104 @@
+#include "pool/cache.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "pool/policy/policy.h"
+
+static ml_arena *find_arena(const ml_pool *pool, uint32_t arena) {
+  return arena < pool->arenas.count ? pool->arenas.items[arena] : NULL;
+}
+
+static ml_status provide_arena(ml_pool *pool, uint32_t arena) {
+  if (arena == ML_NO_ARENA || find_arena(pool, arena)) return ML_OK;
+  while (pool->arenas.count <= arena) {
+    ML_TRY(ml_array_reserve(&pool->arenas, 1));
+    ml_array_push(&pool->arenas, NULL);
+  }
+  pool->arenas.items[arena] = calloc(1, sizeof(ml_arena));
+  return pool->arenas.items[arena] ? ML_OK : ml_fail_no_host_memory();
+}
+
+ml_status ml_cache_grow(ml_pool *pool, uint32_t arena, uint64_t bytes, ml_index *block) {
+  if (bytes > pool->limit - pool->reserved_bytes) return ML_OUT_OF_MEMORY;
+  ML_TRY(provide_arena(pool, arena));
+  uint64_t address;
+  ML_TRY(pool->backend->ops->allocate(pool->backend, bytes, &address));
+
+  *block = ml_records_take(&pool->records);
+  ml_record *segment = ml_pool_record(pool, *block);
+  segment->address = address;
+  segment->size = bytes;
+  segment->arena = arena;
+  pool->reserved_bytes += bytes;
+  ml_peaks_lift(&pool->peaks.recent, ml_pool_gauges(pool));
+  return ML_OK;
+}
+
+void ml_cache_release(ml_pool *pool, ml_index block) {
+  const ml_record *segment = ml_pool_record(pool, block);
+  if (pool->policy->note_release) pool->policy->note_release(pool, segment);
+  pool->reserved_bytes -= segment->size;
+  pool->backend->ops->release(pool->backend, segment->address, segment->size);
+  ml_records_recycle(&pool->records, block);
+}
+
+void ml_cache_release_idle(ml_pool *pool) {
+  for (ml_index block; (block = pool->idle.first);) {
+    ml_cache_take(pool, block);
+    ml_cache_release(pool, block);
+  }
+}
+
+ml_index ml_cache_best_fit(const ml_pool *pool, uint32_t arena, uint64_t size) {
+  const ml_arena *found = find_arena(pool, arena);
+  return found ? ml_arena_best_fit(found, pool->records.items, size) : ML_NONE;
+}
+
+ml_index ml_cache_largest(const ml_pool *pool, uint32_t arena) {
+  const ml_arena *found = find_arena(pool, arena);
+  return found ? ml_arena_largest(found, pool->records.items) : ML_NONE;
+}
+
+void ml_cache_take(ml_pool *pool, ml_index block) {
+  ml_record *record = ml_pool_record(pool, block);
+  ml_arena_remove(pool->arenas.items[record->arena], pool->records.items, block);
+  if (ml_is_whole_segment(record)) ml_list_remove(&pool->idle, pool->records.items, block);
+  record->state = ML_LOOSE;
+}
+
+static void insert(ml_pool *pool, ml_index block) {
+  ml_record *record = ml_pool_record(pool, block);
+  record->state = ML_FREE;
+  ml_arena_insert(pool->arenas.items[record->arena], pool->records.items, block);
+  if (ml_is_whole_segment(record)) ml_list_append(&pool->idle, pool->records.items, block);
+}
+
+void ml_cache_trim(ml_pool *pool, ml_index block, uint64_t size) {
+  insert(pool, ml_records_cut_back(&pool->records, block, size));
+}
+
+static void merge_if_free(ml_pool *pool, ml_index block, ml_index neighbour) {
+  if (ml_pool_record(pool, neighbour)->state != ML_FREE) return;
+  ml_cache_take(pool, neighbour);
+  ml_records_absorb(&pool->records, block, neighbour);
+}
+
+void ml_cache_put(ml_pool *pool, ml_index block) {
+  const ml_record *record = ml_pool_record(pool, block);
+  merge_if_free(pool, block, record->before);
+  merge_if_free(pool, block, record->after);
+  insert(pool, block);
+}
+
+uint64_t ml_cache_headroom(const ml_pool *pool) {
+  return ml_min(pool->limit - pool->reserved_bytes,
+                pool->backend->ops->memory_info(pool->backend).obtainable);
+}
+
+uint64_t ml_cache_largest_size(const ml_pool *pool) {
+  uint64_t largest = 0;
+  for (uint32_t arena = 0; arena < pool->arenas.count; arena++)
+    largest = ml_max(largest, ml_pool_record(pool, ml_cache_largest(pool, arena))->size);
+  return largest;
+}

@@ -1,0 +1,40 @@
+#include "pool/device/out_of_memory.h"
+
+#include <inttypes.h>
+
+#include "memlab/units.h"
+#include "pool/cache.h"
+
+enum { TAGS_SHOWN = 3 };
+
+static void append_largest_tags(const ml_tags *tags) {
+  ml_tag_info largest[TAGS_SHOWN + 1] = {{0}};
+  for (uint32_t number = 0; number < tags->count; number++) {
+    ml_tag_info tag = ml_tags_describe(tags, number);
+    size_t rank = TAGS_SHOWN;
+    for (; rank > 0 && largest[rank - 1].bytes < tag.bytes; rank--)
+      largest[rank] = largest[rank - 1];
+    largest[rank] = tag;
+  }
+  for (size_t rank = 0; rank < TAGS_SHOWN && largest[rank].bytes > 0; rank++)
+    ml_set_cause("%s%s %s %s", ml_last_error_cause(), rank == 0 ? "; largest tags:" : ",",
+                 largest[rank].tag, ml_format_size(largest[rank].bytes).text);
+}
+
+void ml_explain_out_of_memory(const ml_slot *slot, uint64_t bytes) {
+  ml_pool_stats stats = ml_pool_read_stats(slot->pool);
+  ml_set_cause("out of memory on %s: requested %s (%" PRIu64 " bytes) with %s free of %s",
+               slot->config.name, ml_format_size(bytes).text, bytes,
+               ml_format_size(stats.device_free_bytes).text,
+               ml_format_size(stats.device_total_bytes).text);
+  if (slot->config.limit)
+    ml_set_cause("%s and a pool limit of %s", ml_last_error_cause(),
+                 ml_format_size(slot->config.limit).text);
+  ml_set_cause("%s; %s cached, %s in flight, largest free block %s; current %s, peak %s",
+               ml_last_error_cause(), ml_format_size(stats.cached_bytes).text,
+               ml_format_size(stats.inflight_bytes).text,
+               ml_format_size(ml_cache_largest_size(slot->pool)).text,
+               ml_format_size(ml_bank_total(slot->bank)).text,
+               ml_format_size(atomic_load(&slot->bank->peak_bytes)).text);
+  append_largest_tags(&slot->pool->tags);
+}

@@ -1,0 +1,56 @@
+/* A device as programs see it: a pool behind a lock, with a counter bank and checked handles.
+ *
+ * Slots are static, so a stale device number always leads somewhere safe. A thread that must use a
+ * device without its lock *pins* it; closing a pinned device refuses new calls at once and leaves
+ * the tidying to the last thread out. */
+#ifndef ML_POOL_DEVICE_SLOT_H
+#define ML_POOL_DEVICE_SLOT_H
+
+#include <pthread.h>
+
+#include "core/bank.h"
+#include "core/error.h"
+#include "pool/pool.h"
+
+typedef struct ml_slot {
+  _Alignas(ML_CACHE_LINE) pthread_mutex_t lock;
+  ml_device device; /* ML_NO_DEVICE once closed. */
+  uint32_t pins;
+  ml_pool *pool;
+  ml_bank *bank;
+
+  /* Scopes read these with no lock. */
+  _Atomic uint64_t idle_at; /* When every launch so far will have ended. */
+  _Atomic bool is_simulated;
+  _Atomic ml_virtual_clock clock;
+
+  ml_device_config config; /* Its name and options are the slot's own copies. */
+  ml_generations generations;
+  uint32_t uses;
+  struct ml_slot *next_vacant;
+} ml_slot;
+
+ml_status ml_slot_lock(ml_device device, ml_slot **slot);
+void ml_slot_unlock(ml_slot *slot);
+
+/* Trade the lock for a pin, and back. After the second, the device may turn out to be closed. */
+void ml_slot_pin_and_unlock(ml_slot *slot);
+void ml_slot_lock_and_unpin(ml_slot *slot);
+
+/* The whole body of a public function: evaluates the expression, a status, with the device locked
+ * and its slot in the named variable. */
+#define ML_RETURN_LOCKED(op, device, slot, expression)                                             \
+  do {                                                                                             \
+    ml_slot *slot; /* NOLINT(bugprone-macro-parentheses) */                                        \
+    ml_status ml_locked_status = ml_slot_lock(device, &(slot));                                    \
+    if (ml_locked_status == ML_OK) {                                                               \
+      ml_locked_status = (expression);                                                             \
+      ml_slot_unlock(slot);                                                                        \
+    }                                                                                              \
+    return ml_finish(op, ml_locked_status);                                                        \
+  } while (0)
+
+/* When the device will next be idle, on its own clock. Takes no lock. */
+uint64_t ml_device_idle_time(ml_device device, uint64_t real_now);
+
+#endif

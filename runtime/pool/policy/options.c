@@ -1,0 +1,55 @@
+#include "pool/policy/options.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/names.h"
+
+static char *without_spaces(const char *text) {
+  char *copy = calloc(strlen(text) + 1, 1);
+  for (char *end = copy; copy && *text; text++)
+    if (!isspace((unsigned char)*text)) *end++ = *text;
+  return copy;
+}
+
+/* Ends the item at `*rest`, and moves `*rest` past it. */
+static char *next_item(char **rest) {
+  char *item = *rest, *end = item;
+  for (bool bracketed = false; *end && (bracketed || *end != ','); end++)
+    if (*end == '[' || *end == ']') bracketed = *end == '[';
+  *rest = *end ? end + 1 : end;
+  *end = '\0';
+  return item;
+}
+
+static ml_status apply_item(char *item, const ml_option *options, size_t count, void *settings) {
+  char *colon = strchr(item, ':');
+  if (!colon || !colon[1])
+    return ml_fail(ML_INVALID_ARGUMENT, "option '%s' is not of the form key:value", item);
+  *colon = '\0';
+
+  for (size_t i = 0; i < count; i++) {
+    if (strcmp(item, options[i].name) != 0) continue;
+    ml_status status = options[i].apply(settings, colon + 1);
+    if (status != ML_OK) ml_set_cause("option '%s': %s", item, ml_last_error_cause());
+    return status;
+  }
+  ml_names names = {count ? &options->name : NULL, count, sizeof *options};
+  return ml_fail_unknown(names, "option", item);
+}
+
+ml_status ml_parse_options(const char *policy, const char *text, const ml_option *options,
+                           size_t option_count, void *settings) {
+  char *copy = without_spaces(text);
+  if (!copy) return ml_fail_no_host_memory();
+  ml_status status = ML_OK;
+  for (char *rest = copy; *rest && status == ML_OK;) {
+    char *item = next_item(&rest);
+    if (*item) status = apply_item(item, options, option_count, settings);
+  }
+  free(copy);
+  if (status != ML_OK) ml_set_cause("%s policy: %s", policy, ml_last_error_cause());
+  return status;
+}

@@ -1,0 +1,16 @@
+/* Option strings: "key:value,key:value". White space is dropped wherever it is, commas inside
+ * square brackets belong to the value, and the last of a repeated key wins. */
+#ifndef ML_POOL_POLICY_OPTIONS_H
+#define ML_POOL_POLICY_OPTIONS_H
+
+#include "memlab/status.h"
+
+typedef struct ml_option {
+  const char *name;
+  ml_status (*apply)(void *settings, char *value); /* May cut the value up. */
+} ml_option;
+
+ml_status ml_parse_options(const char *policy, const char *text, const ml_option *options,
+                           size_t option_count, void *settings);
+
+#endif

@@ -1,0 +1,47 @@
+/* A policy decides placement and growth, through cache.h, inflight.h and wait.h. It knows nothing
+ * of the backend, and the pool keeps all the telemetry. To add one, write a file that defines an
+ * ml_policy and list it in registry.c. */
+#ifndef ML_POOL_POLICY_POLICY_H
+#define ML_POOL_POLICY_POLICY_H
+
+#include "pool/pool.h"
+
+typedef struct ml_arena_label {
+  const char *pool; /* May be null. */
+  bool has_stream;
+  uint16_t stream;
+} ml_arena_label;
+
+struct ml_policy {
+  const char *name;
+  size_t state_size; /* Of pool->policy_state, which starts zeroed. */
+
+  /* Any stream may get any block, so a block freed while its own stream is busy is in flight. */
+  bool shares_between_streams;
+
+  /* Finished blocks retire only at a request or a release, not when the figures are read. */
+  bool retires_lazily;
+
+  ml_status (*configure)(void *state, const char *options);
+
+  /* Finds a loose block of at least the requested size. Finished blocks have just been retired. */
+  ml_status (*place)(ml_pool *pool, ml_request *request, ml_index *block);
+
+  /* Takes back a loose block that nothing uses any more. */
+  void (*retire)(ml_pool *pool, ml_index block);
+
+  /* The rest may be null. */
+  ml_status (*before_release)(ml_pool *pool); /* Of the cache, at the caller's wish. */
+  void (*note_free)(ml_pool *pool, const ml_record *block);
+  void (*note_release)(ml_pool *pool, const ml_record *segment);
+  void (*note_reset)(ml_pool *pool);
+  ml_arena_label (*label)(uint32_t arena);
+  ml_status (*check)(const ml_pool *pool);
+};
+
+extern const ml_policy ml_caching_policy, ml_direct_policy, ml_pytorch_policy;
+
+/* A null name gives the default. */
+ml_status ml_find_policy(const char *name, const ml_policy **policy);
+
+#endif

@@ -1,0 +1,20 @@
+/* PYTORCH_CUDA_ALLOC_CONF, as PyTorch 2.10 reads it. */
+#ifndef ML_POOL_POLICY_PYTORCH_SETTINGS_H
+#define ML_POOL_POLICY_PYTORCH_SETTINGS_H
+
+#include "memlab/status.h"
+
+#define ML_TORCH_NO_MAX_SPLIT UINT64_MAX
+
+/* Interval i starts at 2^i MiB. The first also serves all below it, the last all above. */
+enum { ML_TORCH_INTERVALS = 16 };
+
+typedef struct ml_torch_settings {
+  uint64_t max_split;              /* Blocks this large are oversize, and never cut. */
+  uint64_t max_non_split_rounding; /* How much too large an oversize block may be. */
+  uint64_t divisions[ML_TORCH_INTERVALS];
+} ml_torch_settings;
+
+ml_status ml_torch_parse_settings(const char *text, ml_torch_settings *settings);
+
+#endif

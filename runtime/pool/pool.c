@@ -1,0 +1,229 @@
+#include "pool/pool.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "memlab/stream.h"
+#include "pool/cache.h"
+#include "pool/inflight.h"
+#include "pool/policy/policy.h"
+
+static ml_status initialise(ml_pool *pool, const ml_pool_config *config) {
+  ML_TRY(ml_records_init(&pool->records, config->inherited));
+  ML_TRY(ml_tags_init(&pool->tags));
+  ML_TRY(ml_inflight_init(&pool->inflight));
+  if (pool->policy->state_size > 0) {
+    pool->policy_state = calloc(1, pool->policy->state_size);
+    if (!pool->policy_state) return ml_fail_no_host_memory();
+  }
+  ML_TRY(pool->policy->configure(pool->policy_state, config->options ? config->options : ""));
+  uint16_t default_stream;
+  return ml_pool_add_stream(pool, &default_stream);
+}
+
+ml_status ml_pool_create(const ml_pool_config *config, ml_pool **pool) {
+  ml_pool *created = malloc(sizeof *created);
+  if (!created) return ml_fail_no_host_memory();
+  *created = (ml_pool){
+      .limit = config->limit ? config->limit : UINT64_MAX,
+      .backend = config->backend,
+      .policy = config->policy,
+      .wait = config->wait,
+      .owner = config->owner,
+  };
+  ml_status status = initialise(created, config);
+  if (status == ML_OK)
+    *pool = created;
+  else
+    ml_pool_destroy(created);
+  return status;
+}
+
+static void release_everything(const ml_pool *pool) {
+  const ml_backend_ops *ops = pool->backend->ops;
+  for (ml_index index = 1; index < pool->records.count; index++) {
+    const ml_record *first = ml_pool_record(pool, index);
+    if (first->state == ML_ADOPTED) {
+      ops->drop(pool->backend, first->address, first->size);
+    } else if (first->state != ML_SPARE && !first->before) {
+      const ml_record *last = first;
+      while (last->after) last = ml_pool_record(pool, last->after);
+      ops->release(pool->backend, first->address, last->address + last->size - first->address);
+    }
+  }
+}
+
+void ml_pool_destroy(ml_pool *pool) {
+  for (size_t i = 0; i < pool->streams.count; i++) {
+    pool->backend->ops->destroy_queue(pool->streams.items[i].queue);
+    free(pool->streams.items[i].ordered);
+  }
+  release_everything(pool);
+  for (size_t i = 0; i < pool->arenas.count; i++) free(pool->arenas.items[i]);
+  free(pool->arenas.items);
+  free(pool->streams.items);
+  free(pool->peaks.windows.items);
+  free(pool->policy_state);
+  ml_inflight_destroy(&pool->inflight);
+  ml_tags_destroy(&pool->tags);
+  ml_records_destroy(&pool->records);
+  free(pool);
+}
+
+ml_status ml_pool_add_stream(ml_pool *pool, uint16_t *stream) {
+  if (pool->streams.count == ML_MAX_STREAMS)
+    return ml_fail(ML_LIMIT_REACHED, "a device has at most %d streams", ML_MAX_STREAMS);
+  ML_TRY(ml_array_reserve(&pool->streams, 1));
+  ML_TRY(ml_array_reserve(&pool->inflight.polled,
+                          pool->streams.count + 1 - pool->inflight.polled.count));
+  ml_queue *queue;
+  ML_TRY(pool->backend->ops->create_queue(pool->backend, &queue));
+  *stream = (uint16_t)pool->streams.count;
+  ml_array_push(&pool->streams, (ml_pool_stream){.queue = queue});
+  return ML_OK;
+}
+
+static ml_index hand_out(ml_pool *pool, ml_index loose, const ml_request *request,
+                         ml_record_state state) {
+  ml_index index = ml_records_renew(&pool->records, loose);
+  ml_record *block = ml_pool_record(pool, index);
+  block->state = (uint8_t)state;
+  block->stream = request->stream;
+  block->held.requested = request->bytes;
+  block->held.tag = request->tag;
+
+  pool->active_bytes += block->size;
+  pool->requested_bytes += request->bytes;
+  ml_peaks_lift(&pool->peaks.recent, ml_pool_gauges(pool));
+  ml_tags_add(&pool->tags, request->tag, request->bytes, pool->requested_bytes);
+  return index;
+}
+
+static void take_back(ml_pool *pool, ml_record *block) {
+  block->state = ML_LOOSE;
+  pool->active_bytes -= block->size;
+  pool->requested_bytes -= block->held.requested;
+  ml_tags_subtract(&pool->tags, block->held.tag, block->held.requested);
+}
+
+static ml_status count_failure(ml_pool *pool, ml_status status) {
+  pool->num_oom += status == ML_OUT_OF_MEMORY;
+  return status;
+}
+
+static ml_status prepare(ml_pool *pool, const ml_request *request) {
+  if (request->bytes >= ML_SIZE_LIMIT) return ML_OUT_OF_MEMORY;
+  return ml_pool_reserve_records(pool);
+}
+
+ml_status ml_pool_alloc(ml_pool *pool, ml_request request, ml_index *block) {
+  ml_index loose;
+  ml_status status = prepare(pool, &request);
+  if (status != ML_OK) return count_failure(pool, status);
+  ml_inflight_retire(pool);
+  status = pool->policy->place(pool, &request, &loose);
+  if (status != ML_OK) return count_failure(pool, status);
+
+  *block = hand_out(pool, loose, &request, ML_LIVE);
+  if (request.tag != ML_NO_TAG)
+    ml_list_append(&pool->tags.items[request.tag].live, pool->records.items, *block);
+  pool->num_allocs++;
+  return ML_OK;
+}
+
+ml_status ml_pool_free(ml_pool *pool, ml_index block) {
+  ML_TRY(ml_inflight_arm(pool, block));
+  ml_record *record = ml_pool_record(pool, block);
+  if (record->held.tag != ML_NO_TAG)
+    ml_list_remove(&pool->tags.items[record->held.tag].live, pool->records.items, block);
+  take_back(pool, record);
+  pool->num_frees++;
+
+  if (pool->policy->note_free) pool->policy->note_free(pool, record);
+  if (record->fences)
+    ml_inflight_enter(pool, block);
+  else
+    pool->policy->retire(pool, block);
+  return ML_OK;
+}
+
+static ml_status map(ml_pool *pool, int file, uint64_t bytes, uint64_t *address) {
+  if (bytes > pool->limit - pool->reserved_bytes) return ML_OUT_OF_MEMORY;
+  return pool->backend->ops->adopt(pool->backend, file, bytes, address);
+}
+
+static ml_status adopt(ml_pool *pool, int file, const ml_request *request, ml_index *mapping) {
+  /* No capacity bounds mappings on a discrete card, so this keeps their sum from overflowing. */
+  if (request->bytes > ML_MAX_CAPACITY - pool->wrapped_bytes) return ML_OUT_OF_MEMORY;
+  ML_TRY(ml_pool_reserve_records(pool));
+  uint64_t address, released;
+  ml_status status = map(pool, file, request->bytes, &address);
+  if (status == ML_OUT_OF_MEMORY) {
+    ML_TRY(ml_pool_release_cached(pool, &released));
+    status = map(pool, file, request->bytes, &address);
+  }
+  ML_TRY(status);
+
+  ml_index loose = ml_records_take(&pool->records);
+  ml_pool_record(pool, loose)->address = address;
+  ml_pool_record(pool, loose)->size = request->bytes;
+  pool->reserved_bytes += request->bytes;
+  pool->wrapped_bytes += request->bytes;
+  pool->wrapped_allocs++;
+  *mapping = hand_out(pool, loose, request, ML_ADOPTED);
+  return ML_OK;
+}
+
+ml_status ml_pool_adopt(ml_pool *pool, int file, ml_request request, ml_index *mapping) {
+  return count_failure(pool, adopt(pool, file, &request, mapping));
+}
+
+void ml_pool_drop(ml_pool *pool, ml_index mapping) {
+  ml_record *record = ml_pool_record(pool, mapping);
+  take_back(pool, record);
+  pool->reserved_bytes -= record->size;
+  pool->wrapped_bytes -= record->size;
+  pool->wrapped_allocs--;
+  pool->backend->ops->drop(pool->backend, record->address, record->size);
+  ml_records_recycle(&pool->records, mapping);
+}
+
+ml_status ml_pool_release_cached(ml_pool *pool, uint64_t *bytes) {
+  if (pool->policy->before_release) ML_TRY(pool->policy->before_release(pool));
+  uint64_t before = pool->reserved_bytes;
+  ml_inflight_retire(pool);
+  ml_cache_release_idle(pool);
+  *bytes = before - pool->reserved_bytes;
+  return ML_OK;
+}
+
+ml_pool_stats ml_pool_read_stats(ml_pool *pool) {
+  ml_inflight_observe(pool);
+  ml_peaks_fold(&pool->peaks, ml_pool_gauges(pool));
+  ml_memory_info device = pool->backend->ops->memory_info(pool->backend);
+  return (ml_pool_stats){
+      .device_memory_source = device.source,
+      .device_total_bytes = device.total,
+      .device_free_bytes = device.free,
+      .active_bytes = pool->active_bytes,
+      .cached_bytes = pool->reserved_bytes - pool->active_bytes,
+      .reserved_bytes = pool->reserved_bytes,
+      .requested_bytes = pool->requested_bytes,
+      .peak_active_bytes = pool->peaks.since_reset.peak_active_bytes,
+      .peak_reserved_bytes = pool->peaks.since_reset.peak_reserved_bytes,
+      .peak_requested_bytes = pool->peaks.since_reset.peak_requested_bytes,
+      .num_allocs = pool->num_allocs,
+      .num_frees = pool->num_frees,
+      .num_oom = pool->num_oom,
+      .num_inflight_park_waits = pool->num_inflight_park_waits,
+      .wrapped_bytes = pool->wrapped_bytes,
+      .wrapped_allocs = pool->wrapped_allocs,
+      .inflight_bytes = pool->inflight.bytes,
+  };
+}
+
+void ml_pool_reset_peaks(ml_pool *pool) {
+  ml_inflight_observe(pool);
+  ml_peaks_reset(&pool->peaks, ml_pool_gauges(pool));
+  if (pool->policy->note_reset) pool->policy->note_reset(pool);
+}

@@ -1,0 +1,117 @@
+/* The pool: blocks, telemetry and the limit, under any policy and on any backend.
+ *
+ * A *segment* is one range from the backend, tiled by blocks. The pool has no lock, no counter bank
+ * and no handles, and it trusts its caller: pool/device/ adds all that for programs and scripts.
+ * Policies work through cache.h and inflight.h. */
+#ifndef ML_POOL_POOL_H
+#define ML_POOL_POOL_H
+
+#include "backend/backend.h"
+#include "pool/arena.h"
+#include "pool/peaks.h"
+#include "pool/tags.h"
+
+typedef struct ml_policy ml_policy;
+
+typedef struct ml_request {
+  uint64_t bytes; /* Not 0. */
+  uint32_t tag;
+  uint16_t stream;
+  bool has_waited; /* The pool's to set. */
+} ml_request;
+
+/* Lets the pool's owner give up its lock while the pool waits for any of the marks. */
+typedef ml_status ml_waiter(void *owner, const ml_mark *marks, size_t count);
+
+typedef struct ml_pool_config {
+  ml_backend *backend; /* Borrowed. */
+  const ml_policy *policy;
+  const char *options;
+  uint64_t limit;                  /* 0 for none. */
+  const ml_generations *inherited; /* Borrowed; may be null. */
+  ml_waiter *wait;                 /* May be null. */
+  void *owner;
+} ml_pool_config;
+
+/* Ties a block to a stream. While the block is live, it notes that the stream uses it. Once the
+ * block is freed, it stands in the stream's queue until the ticket is reached. */
+typedef struct ml_fence {
+  uint64_t ticket;
+  ml_index block;
+  uint32_t stream;
+  uint32_t next_of_block;
+  uint32_t earlier, later; /* In the stream's queue. Fence 0 stands for "none". */
+} ml_fence;
+
+typedef struct ml_pool_stream {
+  ml_queue *queue;
+  uint32_t first_fence, last_fence;
+  bool is_polled;
+  ml_arena *ordered; /* Its ML_ORDERED blocks. Null until it first needs one. */
+} ml_pool_stream;
+
+typedef struct ml_inflight {
+  ML_ARRAY(ml_fence) fences;
+  uint32_t first_spare_fence;
+  ML_ARRAY(uint16_t) polled; /* Streams that may have fences. Has room for them all. */
+  ml_list blocks, finished;
+  uint64_t bytes;
+} ml_inflight;
+
+typedef struct ml_pool {
+  ml_records records;
+  ML_ARRAY(ml_arena *) arenas; /* Numbered by the policy. Null until first used. */
+  ML_ARRAY(ml_pool_stream) streams;
+  ml_list idle; /* Free blocks that are whole segments. */
+  ml_inflight inflight;
+
+  uint64_t active_bytes, reserved_bytes, requested_bytes, wrapped_bytes;
+  uint64_t num_allocs, num_frees, num_oom, num_inflight_park_waits, wrapped_allocs;
+  ml_peak_tracker peaks;
+  ml_tags tags;
+
+  uint64_t limit;
+  ml_backend *backend;
+  const ml_policy *policy;
+  void *policy_state;
+  ml_waiter *wait;
+  void *owner;
+} ml_pool;
+
+/* A new pool has its default stream, number 0. Destroying one releases all that it holds. */
+ml_status ml_pool_create(const ml_pool_config *config, ml_pool **pool);
+void ml_pool_destroy(ml_pool *pool);
+
+ml_status ml_pool_add_stream(ml_pool *pool, uint16_t *stream);
+
+/* ML_OUT_OF_MEMORY comes with no cause, since describing it is work that a replay can skip. */
+ml_status ml_pool_alloc(ml_pool *pool, ml_request request, ml_index *block);
+ml_status ml_pool_adopt(ml_pool *pool, int file, ml_request request, ml_index *mapping);
+
+ml_status ml_pool_free(ml_pool *pool, ml_index block);
+void ml_pool_drop(ml_pool *pool, ml_index mapping);
+
+ml_status ml_pool_release_cached(ml_pool *pool, uint64_t *bytes);
+
+/* Notes finished work, which changes no later placement, and reads the figures. */
+ml_pool_stats ml_pool_read_stats(ml_pool *pool);
+void ml_pool_reset_peaks(ml_pool *pool);
+
+ml_status ml_pool_check(const ml_pool *pool);
+
+static inline ml_record *ml_pool_record(const ml_pool *pool, ml_index index) {
+  return &pool->records.items[index];
+}
+
+static inline ml_peaks ml_pool_gauges(const ml_pool *pool) {
+  return (ml_peaks){.peak_active_bytes = pool->active_bytes,
+                    .peak_reserved_bytes = pool->reserved_bytes,
+                    .peak_requested_bytes = pool->requested_bytes};
+}
+
+/* A request can take one record for a new segment, one for a cut and one for a spent record. */
+static inline ml_status ml_pool_reserve_records(ml_pool *pool) {
+  return ml_records_reserve(&pool->records, 3);
+}
+
+#endif

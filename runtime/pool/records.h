@@ -1,0 +1,131 @@
+/* Block records. They live outside the memory that they describe, in one array, linked by index.
+ *
+ * Record 0 stands for "none". It is real and always spare, so following a missing link, or writing
+ * through one, needs no test. Pointers to records last until the next ml_records_reserve. */
+#ifndef ML_POOL_RECORDS_H
+#define ML_POOL_RECORDS_H
+
+#include "core/array.h"
+
+typedef uint32_t ml_index;
+#define ML_NONE ((ml_index)0)
+
+#define ML_INDEX_BITS 25
+#define ML_LAST_GENERATION UINT16_MAX
+
+typedef enum ml_record_state {
+  ML_SPARE,     /* Describes nothing. */
+  ML_LOOSE,     /* In a policy's hands, in the middle of an operation. */
+  ML_FREE,      /* In its arena; also on the idle list if it is a whole segment. */
+  ML_LIVE,      /* A caller holds it. On its tag's list if it has a tag. */
+  ML_IN_FLIGHT, /* Freed, with fences still ahead. On the in-flight list. */
+  ML_ORDERED,   /* Likewise, but only behind its own stream, which may reuse it at once. */
+  ML_FINISHED,  /* Past its fences, and on the finished list until the policy retires it. */
+  ML_ADOPTED    /* A mapping: no segment, no neighbours. */
+} ml_record_state;
+
+typedef struct ml_record {
+  uint64_t address, size;
+  ml_index before, after;  /* Neighbours in the segment. */
+  ml_index previous, next; /* On the list that its state names. */
+  union {
+    struct {
+      ml_index left, right, parent;
+    } tree; /* While free or ordered. */
+    struct {
+      uint64_t requested;
+      uint32_t tag;
+    } held; /* From being handed out until it enters a tree. */
+  };
+  uint32_t arena;      /* Where it goes when it is free. */
+  uint32_t fences;     /* The first of a chain: see inflight.h. */
+  uint16_t generation; /* Rises at each hand-out, which exposes stale handles. */
+  uint16_t stream;
+  uint8_t state;
+} ml_record;
+
+_Static_assert(sizeof(ml_record) == 64, "a record is the size of a cache line");
+
+typedef struct ml_list {
+  ml_index first, last;
+} ml_list;
+
+/* Each record's last generation, handed from a closed device to the next in its slot. */
+typedef ML_ARRAY(uint16_t) ml_generations;
+
+typedef struct ml_records {
+  ml_record *items;
+  size_t count, capacity;
+  ml_index first_spare;
+  uint32_t spare_count;
+  const ml_generations *inherited; /* May be null. */
+} ml_records;
+
+ml_status ml_records_init(ml_records *records, const ml_generations *inherited);
+void ml_records_destroy(ml_records *records);
+ml_status ml_records_bequeath(const ml_records *records, ml_generations *generations);
+
+ml_status ml_records_add_spares(ml_records *records, uint32_t needed);
+
+/* Makes the next `needed` calls of ml_records_take certain. */
+static inline ml_status ml_records_reserve(ml_records *records, uint32_t needed) {
+  return records->spare_count >= needed ? ML_OK : ml_records_add_spares(records, needed);
+}
+
+/* A loose record that is blank but for its generation. */
+static inline ml_index ml_records_take(ml_records *records) {
+  ml_index index = records->first_spare;
+  ml_record *record = &records->items[index];
+  records->first_spare = record->next;
+  records->spare_count--;
+  *record = (ml_record){.generation = record->generation, .state = ML_LOOSE};
+  return index;
+}
+
+/* A record whose generations are spent is never used again. */
+static inline void ml_records_recycle(ml_records *records, ml_index index) {
+  ml_record *record = &records->items[index];
+  record->state = ML_SPARE;
+  if (record->generation == ML_LAST_GENERATION) return;
+  record->next = records->first_spare;
+  records->first_spare = index;
+  records->spare_count++;
+}
+
+/* Starts a loose block's next generation. Takes another record for it if its own are spent. */
+ml_index ml_records_renew(ml_records *records, ml_index index);
+
+/* Cuts a block at `size`, and returns a loose record for the part above or below the cut. The
+ * block's own record keeps the other part. */
+ml_index ml_records_cut_back(ml_records *records, ml_index index, uint64_t size);
+ml_index ml_records_cut_front(ml_records *records, ml_index index, uint64_t size);
+
+/* Extends a block over one of its neighbours, which must be on no list and in no tree. */
+void ml_records_absorb(ml_records *records, ml_index index, ml_index neighbour);
+
+static inline bool ml_is_whole_segment(const ml_record *record) {
+  return (record->before | record->after) == ML_NONE;
+}
+
+static inline bool ml_is_in_flight(const ml_record *record) {
+  return record->state == ML_IN_FLIGHT || record->state == ML_ORDERED;
+}
+
+static inline bool ml_is_held(const ml_record *record) {
+  return record->state == ML_LIVE || record->state == ML_ADOPTED;
+}
+
+static inline void ml_list_append(ml_list *list, ml_record *records, ml_index index) {
+  records[index].previous = list->last;
+  records[index].next = ML_NONE;
+  *(list->last ? &records[list->last].next : &list->first) = index;
+  list->last = index;
+}
+
+static inline void ml_list_remove(ml_list *list, ml_record *records, ml_index index) {
+  ml_index previous = records[index].previous, next = records[index].next;
+  *(previous ? &records[previous].next : &list->first) = next;
+  *(next ? &records[next].previous : &list->last) = previous;
+}
+
+#endif

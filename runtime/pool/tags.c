@@ -1,0 +1,33 @@
+#include "pool/tags.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+
+ml_status ml_tags_init(ml_tags *tags) {
+  *tags = (ml_tags){0};
+  uint32_t no_tag;
+  return ml_tags_intern(tags, ML_UNTAGGED, &no_tag);
+}
+
+void ml_tags_destroy(ml_tags *tags) {
+  free(tags->items);
+  ml_interner_destroy(&tags->names);
+}
+
+ml_status ml_tags_intern(ml_tags *tags, const char *name, uint32_t *number) {
+  ML_TRY(ml_array_reserve(tags, 1));
+  ML_TRY(ml_intern(&tags->names, name, number));
+  if (*number == tags->count) ml_array_push(tags, (ml_tag){0});
+  return ML_OK;
+}
+
+ml_tag_info ml_tags_describe(const ml_tags *tags, uint32_t number) {
+  const ml_tag *tag = &tags->items[number];
+  return (ml_tag_info){
+      .tag = tags->names.strings.items[number],
+      .bytes = tag->bytes,
+      .count = tag->count,
+      .bytes_at_peak = tag->noted_peak == tags->peak_number ? tag->noted_bytes : tag->bytes,
+  };
+}

@@ -1,0 +1,77 @@
+#include "pool/wait.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "pool/cache.h"
+#include "pool/inflight.h"
+
+ml_status ml_wait_for_any(ml_pool *pool, const ml_mark *marks, size_t count) {
+  if (!pool->wait) return pool->backend->ops->await_any(marks, count);
+  ML_TRY(pool->wait(pool->owner, marks, count));
+  return ml_pool_reserve_records(pool); /* Another thread may have used the request's. */
+}
+
+typedef enum extent { UNTIL_ANY_BLOCK, UNTIL_EVERY_BLOCK } extent;
+
+static ml_status wait_for_fences(ml_pool *pool, ml_request *request, extent until) {
+  /* A copy, since the streams' queues can change while we wait. */
+  ml_mark *marks = calloc(pool->inflight.polled.count + 1, sizeof *marks);
+  if (!marks) return ml_fail_no_host_memory();
+  size_t count = 0;
+  for (size_t i = 0; i < pool->inflight.polled.count; i++) {
+    const ml_pool_stream *stream = &pool->streams.items[pool->inflight.polled.items[i]];
+    uint32_t fence = until == UNTIL_ANY_BLOCK ? stream->first_fence : stream->last_fence;
+    if (fence) marks[count++] = (ml_mark){stream->queue, pool->inflight.fences.items[fence].ticket};
+  }
+
+  if (count > 0 && request && !request->has_waited) {
+    request->has_waited = true;
+    pool->num_inflight_park_waits++;
+  }
+  ml_status status = ML_OK;
+  size_t at_once = until == UNTIL_ANY_BLOCK ? count : 1;
+  for (size_t i = 0; i < count && status == ML_OK; i += at_once)
+    status = ml_wait_for_any(pool, marks + i, at_once);
+  free(marks);
+  if (status == ML_OK) ml_inflight_retire(pool);
+  return status;
+}
+
+ml_status ml_wait_for_inflight(ml_pool *pool, ml_request *request) {
+  return wait_for_fences(pool, request, UNTIL_EVERY_BLOCK);
+}
+
+/* Would there be room once nothing was in flight? Each run of free and in-flight blocks would merge
+ * into one, and each run that is a whole segment could be traded for growth. */
+static bool could_make_room(const ml_pool *pool, uint64_t size) {
+  const ml_record *records = pool->records.items;
+  uint64_t releasable = 0;
+  for (ml_index index = pool->inflight.blocks.first; index; index = records[index].next) {
+    ml_index first =
+        records[records[index].before].state == ML_FREE ? records[index].before : index;
+    if (ml_is_in_flight(&records[records[first].before])) continue; /* Counted from there. */
+
+    uint64_t run = 0;
+    ml_index end = first;
+    for (; end && records[end].state != ML_LIVE; end = records[end].after) run += records[end].size;
+    if (run >= size) return true;
+    if (!records[first].before && !end) releasable += run;
+  }
+  return releasable > 0 && releasable + ml_cache_headroom(pool) >= size;
+}
+
+ml_status ml_wait_and_retry(ml_pool *pool, ml_request *request, uint64_t size, ml_attempt *attempt,
+                            ml_index *block) {
+  while (could_make_room(pool, size)) {
+    /* Asking again after every block would be quadratic, and only another thread can change the
+     * answer. Each wait ends at least one fence. */
+    size_t waits_left = pool->inflight.fences.count;
+    for (; waits_left > 0 && pool->inflight.blocks.first; waits_left--) {
+      ML_TRY(wait_for_fences(pool, request, UNTIL_ANY_BLOCK));
+      ml_status status = attempt(pool, request, block);
+      if (status != ML_OUT_OF_MEMORY) return status;
+    }
+  }
+  return ML_OUT_OF_MEMORY;
+}

@@ -1,0 +1,20 @@
+/* Waiting for in-flight blocks. Other threads may change the pool meanwhile, so a policy must hold
+ * no loose block and no pointer to a record across these calls. */
+#ifndef ML_POOL_WAIT_H
+#define ML_POOL_WAIT_H
+
+#include "pool/pool.h"
+
+/* Waits until one of the marks is reached. */
+ml_status ml_wait_for_any(ml_pool *pool, const ml_mark *marks, size_t count);
+
+/* Waits for every block that is in flight now, and retires them. The request may be null. */
+ml_status ml_wait_for_inflight(ml_pool *pool, ml_request *request);
+
+/* Tries again each time some work ends, for as long as in-flight memory could make room for `size`
+ * bytes, as a block or as growth. Fails without waiting if it could not. */
+typedef ml_status ml_attempt(ml_pool *pool, const ml_request *request, ml_index *block);
+ml_status ml_wait_and_retry(ml_pool *pool, ml_request *request, uint64_t size, ml_attempt *attempt,
+                            ml_index *block);
+
+#endif

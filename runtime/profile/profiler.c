@@ -1,0 +1,119 @@
+#include "memlab/profiler.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/array.h"
+#include "core/sized.h"
+
+enum { MAX_RANK = 1 << 16 };
+
+/* The log holds each event, then its shape, then its name, in whole words. One buffer means one
+ * append per event and one copy per reading. The pointers in a stored event are stale. */
+struct ml_profiler {
+  atomic_bool is_active;
+  pthread_mutex_t lock;
+  ML_ARRAY(int64_t) log;
+};
+
+static size_t words_for(size_t bytes) { return (bytes + sizeof(int64_t) - 1) / sizeof(int64_t); }
+
+static ml_status create(ml_profiler **profiler) {
+  ML_TRY(ml_require(profiler));
+  *profiler = calloc(1, sizeof **profiler);
+  if (!*profiler) return ml_fail_no_host_memory();
+  pthread_mutex_init(&(*profiler)->lock, NULL);
+  return ML_OK;
+}
+
+ml_status ml_profiler_create(ml_profiler **profiler) {
+  return ml_finish("profiler_create", create(profiler));
+}
+
+void ml_profiler_destroy(ml_profiler *profiler) {
+  if (!profiler) return;
+  if (ml_current_profiler() == profiler) ml_set_current_profiler(NULL);
+  pthread_mutex_destroy(&profiler->lock);
+  free(profiler->log.items);
+  free(profiler);
+}
+
+void ml_profiler_start(ml_profiler *profiler) {
+  if (profiler) atomic_store(&profiler->is_active, true);
+}
+
+void ml_profiler_stop(ml_profiler *profiler) {
+  if (profiler) atomic_store(&profiler->is_active, false);
+}
+
+bool ml_profiler_is_active(const ml_profiler *profiler) {
+  return profiler && atomic_load(&profiler->is_active);
+}
+
+void ml_profiler_clear(ml_profiler *profiler) {
+  if (!profiler) return;
+  pthread_mutex_lock(&profiler->lock);
+  profiler->log.count = 0;
+  pthread_mutex_unlock(&profiler->lock);
+}
+
+static ml_status append(ml_profiler *profiler, const ml_op_event *event) {
+  size_t name_bytes = strlen(event->name) + 1;
+  size_t words = words_for(sizeof *event) + event->rank + words_for(name_bytes);
+  ML_TRY(ml_array_reserve(&profiler->log, words));
+  int64_t *stored = profiler->log.items + profiler->log.count;
+  int64_t *shape = stored + words_for(sizeof *event);
+  memcpy(stored, event, sizeof *event);
+  for (size_t i = 0; i < event->rank; i++) shape[i] = event->shape[i];
+  memcpy(shape + event->rank, event->name, name_bytes);
+  profiler->log.count += words;
+  return ML_OK;
+}
+
+static ml_status record(ml_profiler *profiler, const ml_op_event *event) {
+  ML_TRY(ml_require(profiler));
+  ML_TRY(ml_require(event->name));
+  if (event->rank > 0) ML_TRY(ml_require(event->shape));
+  if (event->rank > MAX_RANK)
+    return ml_fail(ML_INVALID_ARGUMENT, "a shape has at most %d extents", MAX_RANK);
+  if (!ml_profiler_is_active(profiler)) return ML_OK;
+
+  pthread_mutex_lock(&profiler->lock);
+  ml_status status = append(profiler, event);
+  pthread_mutex_unlock(&profiler->lock);
+  return status;
+}
+
+ml_status ml_profiler_record_sized(ml_profiler *profiler, const ml_op_event *event, size_t size) {
+  ml_op_event copy;
+  ml_copy_sized(&copy, sizeof copy, event, size);
+  return ml_finish("record", record(profiler, &copy));
+}
+
+static ml_status visit_events(ml_profiler *profiler, ml_op_event_visitor *visit, void *context) {
+  ML_TRY(ml_require(profiler));
+  ML_TRY(ml_require(visit));
+  pthread_mutex_lock(&profiler->lock);
+  size_t words = profiler->log.count;
+  int64_t *log = reallocarray(NULL, words + 1, sizeof *log);
+  if (log && words > 0) memcpy(log, profiler->log.items, words * sizeof *log);
+  pthread_mutex_unlock(&profiler->lock);
+  if (!log) return ml_fail_no_host_memory();
+
+  for (size_t position = 0; position < words;) {
+    ml_op_event event;
+    memcpy(&event, log + position, sizeof event);
+    event.shape = log + position + words_for(sizeof event);
+    event.name = (const char *)(event.shape + event.rank);
+    position += words_for(sizeof event) + event.rank + words_for(strlen(event.name) + 1);
+    visit(&event, context);
+  }
+  free(log);
+  return ML_OK;
+}
+
+ml_status ml_profiler_events(ml_profiler *profiler, ml_op_event_visitor *visit, void *context) {
+  return ml_finish("events", visit_events(profiler, visit, context));
+}

@@ -1,0 +1,145 @@
+#include "memlab/scope.h"
+
+#include <unistd.h>
+
+#include "core/bank.h"
+#include "core/error.h"
+#include "pool/device/slot.h"
+
+#define NO_FRAME SIZE_MAX
+
+/* What ml_scope's storage holds. */
+typedef struct __attribute__((may_alias)) open_scope {
+  struct open_scope *outer;
+  size_t frames_outside; /* The error context's depth at opening, or NO_FRAME. */
+  ml_profiler *sink;     /* Null if the scope only holds a frame. */
+  ml_op_event event;
+
+  /* Nested scopes on one device share a watch: each sets aside what it held, and puts that back. */
+  ml_bank *bank; /* Null with no sink or no device. */
+  ml_watch *watch;
+  bool owns_watch;
+  uint64_t outer_highest, bytes_at_opening, idle_at_opening;
+} open_scope;
+
+_Static_assert(sizeof(open_scope) <= sizeof(((ml_scope *)0)->storage), "ml_scope is too small");
+
+__thread ml_profiler *ml_thread_profiler;
+static _Thread_local open_scope *innermost;
+static _Thread_local int64_t
+    thread_id; /* Asking the kernel each time would double a scope's cost. */
+
+void ml_set_current_profiler(ml_profiler *profiler) { ml_thread_profiler = profiler; }
+
+ml_profiler *ml_current_profiler(void) { return ml_thread_profiler; }
+
+static open_scope *state_of(ml_scope *scope) { return (open_scope *)scope->storage; }
+
+static ml_status watch_memory(open_scope *self) {
+  ML_TRY(ml_counters_for(self->event.device, &self->bank));
+  const open_scope *sharer = self->outer;
+  while (sharer && !(sharer->bank && sharer->event.device == self->event.device))
+    sharer = sharer->outer;
+  self->owns_watch = !sharer;
+  if (sharer)
+    self->watch = sharer->watch;
+  else
+    ML_TRY(ml_watch_claim(self->bank, &self->watch));
+  self->bytes_at_opening = ml_bank_total(self->bank);
+  self->outer_highest = ml_bank_restart(self->bank, &self->watch->highest);
+  return ML_OK;
+}
+
+static void measure_device(open_scope *self, uint64_t now) {
+  /* A device closed meanwhile freed all it held, and its bank may be another's by now. */
+  bool is_open = ml_is_open(self->event.device);
+  uint64_t bytes = is_open ? ml_bank_total(self->bank) : 0;
+  uint64_t highest =
+      ml_max(atomic_load(&self->watch->highest), ml_max(bytes, self->bytes_at_opening));
+  if (self->owns_watch)
+    ml_watch_release(self->watch);
+  else
+    ml_atomic_lift(&self->watch->highest, self->outer_highest);
+
+  self->event.memory_delta_bytes = (int64_t)(bytes - self->bytes_at_opening);
+  self->event.peak_delta_bytes = (int64_t)(highest - self->bytes_at_opening);
+  if (is_open)
+    self->event.device_time_ns =
+        (int64_t)(ml_device_idle_time(self->event.device, now) - self->idle_at_opening);
+}
+
+static ml_status start_event(open_scope *self, const char *name, ml_device device, ml_dtype dtype,
+                             const int64_t *shape, size_t rank) {
+  ML_TRY(ml_require(name));
+  if (rank > 0) ML_TRY(ml_require(shape));
+  if (!thread_id) thread_id = gettid();
+  self->event = (ml_op_event){.name = name,
+                              .shape = shape,
+                              .rank = rank,
+                              .device = device,
+                              .dtype = dtype,
+                              .thread = thread_id,
+                              .depth = self->event.depth};
+  if (device != ML_NO_DEVICE) ML_TRY(watch_memory(self));
+
+  uint64_t now = ml_real_now();
+  self->event.start_ns = (int64_t)now;
+  if (self->bank) self->idle_at_opening = ml_device_idle_time(device, now);
+  return ML_OK;
+}
+
+static ml_status enter(ml_scope *scope, size_t frames_outside, const char *name, ml_device device,
+                       ml_dtype dtype, const int64_t *shape, size_t rank) {
+  open_scope *self = state_of(scope);
+  self->outer = innermost;
+  self->frames_outside = frames_outside;
+  self->sink = ml_profiler_is_active(ml_thread_profiler) ? ml_thread_profiler : NULL;
+  self->bank = NULL;
+  self->event.depth = innermost ? innermost->event.depth + 1 : 0;
+  if (self->sink) ML_TRY(start_event(self, name, device, dtype, shape, rank));
+  scope->flops = 0;
+  scope->needs_closing = true;
+  innermost = self;
+  return ML_OK;
+}
+
+ml_status ml_scope_begin(ml_scope *scope, const char *name, ml_device device, ml_dtype dtype,
+                         const int64_t *shape, size_t rank) {
+  if (!ml_profiler_is_active(ml_thread_profiler)) return ML_OK;
+  return ml_finish("scope_open", enter(scope, NO_FRAME, name, device, dtype, shape, rank));
+}
+
+static ml_status open_full(ml_scope *scope, const char *name, ml_device device, ml_dtype dtype,
+                           const int64_t *shape, size_t rank) {
+  ML_TRY(ml_require(scope));
+  scope->needs_closing = false;
+  size_t frames_outside = ml_error_context_depth();
+  ML_TRY(ml_error_context_push(name));
+  ml_status status = enter(scope, frames_outside, name, device, dtype, shape, rank);
+  if (status != ML_OK) ml_error_context_unwind(frames_outside);
+  return status;
+}
+
+ml_status ml_scope_open_full(ml_scope *scope, const char *name, ml_device device, ml_dtype dtype,
+                             const int64_t *shape, size_t rank) {
+  return ml_finish("scope_open", open_full(scope, name, device, dtype, shape, rank));
+}
+
+ml_status ml_scope_end(ml_scope *scope) {
+  open_scope *self = state_of(scope);
+  if (self != innermost)
+    return ml_finish("scope_close", ml_fail(ML_OUT_OF_ORDER, "the scope is not the innermost one "
+                                                             "open on this thread, or is a copy"));
+  ml_status status = ML_OK;
+  if (self->sink) {
+    uint64_t now = ml_real_now();
+    self->event.time_ns = (int64_t)now - self->event.start_ns;
+    self->event.flops = scope->flops;
+    if (self->bank) measure_device(self, now);
+    status = ml_profiler_record(self->sink, &self->event);
+  }
+  if (self->frames_outside != NO_FRAME) ml_error_context_unwind(self->frames_outside);
+  innermost = self->outer;
+  scope->needs_closing = false;
+  return status;
+}
