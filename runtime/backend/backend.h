@@ -50,6 +50,9 @@ struct ml_backend_ops {
   ml_status (*open)(const ml_device_config *config, ml_backend **backend);
   void (*close)(ml_backend *backend); /* After its memory and queues have been given back. */
 
+  /* Drops the work of all its queues at one instant, which ends every wait for it. May be null. */
+  void (*abandon)(ml_backend *backend);
+
   ml_memory_info (*memory_info)(const ml_backend *backend);
 
   /* A full device answers ML_OUT_OF_MEMORY with no cause: pools meet that often, and recover. */

@@ -11,7 +11,8 @@
 typedef struct host_device {
   ml_backend base;
   uint64_t capacity, unused;
-  bool is_capped; /* A share of the host's memory, which other programs' use does not move. */
+  bool is_capped;    /* A share of the host's memory, which other programs' use does not move. */
+  bool is_abandoned; /* Its workers' to read and write. */
 } host_device;
 
 static ml_memory_info system_memory(void) {
@@ -38,6 +39,10 @@ static ml_status open_device(const ml_device_config *config, ml_backend **backen
 }
 
 static void close_device(ml_backend *backend) { free(backend); }
+
+static void abandon(ml_backend *backend) {
+  ml_worker_abandon(&((host_device *)backend)->is_abandoned);
+}
 
 static ml_memory_info memory_info(const ml_backend *backend) {
   const host_device *host = (const host_device *)backend;
@@ -70,16 +75,21 @@ static void drop(ml_backend *backend, uint64_t address, uint64_t bytes) {
   ml_range_release(address);
 }
 
+static ml_status create_queue(ml_backend *backend, ml_queue **queue) {
+  return ml_worker_create(&((host_device *)backend)->is_abandoned, queue);
+}
+
 const ml_backend_ops ml_host_backend = {
     .name = "host",
     .open = open_device,
     .close = close_device,
+    .abandon = abandon,
     .memory_info = memory_info,
     .allocate = allocate,
     .release = release,
     .adopt = adopt,
     .drop = drop,
-    .create_queue = ml_worker_create,
+    .create_queue = create_queue,
     .destroy_queue = ml_worker_destroy,
     .launch = ml_worker_launch,
     .copy = ml_worker_copy,

@@ -27,6 +27,7 @@ typedef struct worker {
   pthread_cond_t woken; /* A job has come, or it is time to stop. */
   pthread_t thread;
   bool started, stopping;
+  const bool *is_abandoned;
   size_t references; /* Its owner, and each job that waits for it. */
 } worker;
 
@@ -34,8 +35,16 @@ typedef struct worker {
  * job takes its time. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t job_ended = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t work_dropped = PTHREAD_COND_INITIALIZER;
 
 static worker *worker_of(ml_queue *queue) { return (worker *)queue; }
+
+static bool drops_work(const worker *self) { return self->stopping || *self->is_abandoned; }
+
+static void cut_jobs_short(void) {
+  pthread_cond_broadcast(&work_dropped);
+  pthread_cond_broadcast(&job_ended);
+}
 
 static void unreference(worker *unused) {
   if (--unused->references > 0) return;
@@ -43,15 +52,15 @@ static void unreference(worker *unused) {
   free(unused);
 }
 
-static void run_launch(worker *self, uint64_t nanoseconds) {
+static void run_launch(const worker *self, uint64_t nanoseconds) {
   uint64_t end = ml_real_now() + nanoseconds;
   struct timespec deadline = ml_timespec(end);
-  while (!self->stopping && ml_real_now() < end)
-    pthread_cond_timedwait(&self->woken, &lock, &deadline);
+  while (!drops_work(self) && ml_real_now() < end)
+    pthread_cond_clockwait(&work_dropped, &lock, CLOCK_MONOTONIC, &deadline);
 }
 
 static void run_copy(const worker *self, const ml_transfer *transfer) {
-  bool abandoned = self->stopping;
+  bool abandoned = drops_work(self);
   pthread_mutex_unlock(&lock);
   if (!abandoned)
     memmove(ml_pointer_to(transfer->to), ml_pointer_to(transfer->from), transfer->bytes);
@@ -61,7 +70,7 @@ static void run_copy(const worker *self, const ml_transfer *transfer) {
 }
 
 static void run_wait(const worker *self, ml_mark mark) {
-  while (!self->stopping && !ml_worker_reached(mark)) pthread_cond_wait(&job_ended, &lock);
+  while (!drops_work(self) && !ml_worker_reached(mark)) pthread_cond_wait(&job_ended, &lock);
   unreference(worker_of(mark.queue));
 }
 
@@ -117,19 +126,21 @@ static ml_status submit(worker *self, job description) {
   return ML_OK;
 }
 
-ml_status ml_worker_create(ml_backend *backend, ml_queue **queue) {
-  (void)backend;
+ml_status ml_worker_create(const bool *is_abandoned, ml_queue **queue) {
   worker *created = calloc(1, sizeof *created);
   if (!created) return ml_fail_no_host_memory();
   created->references = 1;
-
-  pthread_condattr_t monotonic;
-  pthread_condattr_init(&monotonic);
-  pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-  pthread_cond_init(&created->woken, &monotonic);
-  pthread_condattr_destroy(&monotonic);
+  created->is_abandoned = is_abandoned;
+  pthread_cond_init(&created->woken, NULL);
   *queue = &created->base;
   return ML_OK;
+}
+
+void ml_worker_abandon(bool *is_abandoned) {
+  pthread_mutex_lock(&lock);
+  *is_abandoned = true;
+  cut_jobs_short();
+  pthread_mutex_unlock(&lock);
 }
 
 void ml_worker_destroy(ml_queue *queue) {
@@ -137,7 +148,7 @@ void ml_worker_destroy(ml_queue *queue) {
   pthread_mutex_lock(&lock);
   self->stopping = true;
   pthread_cond_signal(&self->woken);
-  pthread_cond_broadcast(&job_ended);
+  cut_jobs_short();
   pthread_mutex_unlock(&lock);
 
   if (self->started) pthread_join(self->thread, NULL);

@@ -5,7 +5,9 @@
 
 #include "backend/backend.h"
 
-ml_status ml_worker_create(ml_backend *backend, ml_queue **queue);
+/* Workers that share a flag are abandoned together, so none runs on because another has stopped. */
+ml_status ml_worker_create(const bool *is_abandoned, ml_queue **queue);
+void ml_worker_abandon(bool *is_abandoned);
 void ml_worker_destroy(ml_queue *queue);
 
 ml_status ml_worker_launch(ml_queue *queue, uint64_t nanoseconds);

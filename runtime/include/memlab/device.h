@@ -33,7 +33,8 @@ static inline ml_status ml_device_open(const ml_device_config *config, ml_device
   return ml_device_open_sized(config, sizeof *config, device);
 }
 
-/* Frees what is live and abandons queued work. */
+/* Frees what is live and abandons queued work. A call that waits for that work, on another thread,
+ * ends with ML_INVALID_DEVICE. */
 ML_API ml_status ml_device_close(ml_device device);
 
 ML_API bool ml_is_open(ml_device device);

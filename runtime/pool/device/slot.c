@@ -159,6 +159,8 @@ ml_status ml_device_open_sized(const ml_device_config *config, size_t size, ml_d
 static ml_status close_device(ml_slot *slot) {
   ml_bank_close(slot->device);
   slot->device = ML_NO_DEVICE;
+  ml_backend *backend = slot->pool->backend;
+  if (backend->ops->abandon) backend->ops->abandon(backend);
   return ML_OK;
 }
 
