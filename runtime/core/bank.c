@@ -6,8 +6,6 @@
 #include "core/error.h"
 #include "core/sized.h"
 
-#define UNCLAIMED UINT64_MAX
-
 static ml_bank banks[ML_MAX_DEVICES];
 
 ml_bank *ml_bank_at(size_t slot) { return &banks[slot]; }
@@ -41,15 +39,16 @@ uint64_t ml_bank_restart(ml_bank *bank, _Atomic uint64_t *highest) {
   return before;
 }
 
-ml_status ml_watch_claim(ml_bank *bank, ml_watch **watch) {
+ml_status ml_watch_claim(ml_bank *bank, ml_device device, ml_watch **watch) {
   for (*watch = atomic_load(&bank->watches); *watch; *watch = (*watch)->next) {
-    uint64_t expected = UNCLAIMED;
-    if (atomic_compare_exchange_strong(&(*watch)->highest, &expected, 0)) return ML_OK;
+    ml_device unclaimed = ML_NO_DEVICE;
+    if (atomic_compare_exchange_strong(&(*watch)->device, &unclaimed, device)) return ML_OK;
   }
 
   ml_watch *added = aligned_alloc(_Alignof(ml_watch), sizeof *added);
   if (!added) return ml_fail_no_host_memory();
   atomic_init(&added->highest, 0);
+  atomic_init(&added->device, device);
   added->next = atomic_load(&bank->watches);
   while (!atomic_compare_exchange_weak(&bank->watches, &added->next, added)) {
   }
@@ -58,7 +57,7 @@ ml_status ml_watch_claim(ml_bank *bank, ml_watch **watch) {
 }
 
 void ml_watch_release(ml_watch *watch) {
-  atomic_store_explicit(&watch->highest, UNCLAIMED, memory_order_release);
+  atomic_store_explicit(&watch->device, ML_NO_DEVICE, memory_order_release);
 }
 
 static ml_status get_stats(ml_device device, ml_counters *result, size_t size) {

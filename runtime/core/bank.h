@@ -14,7 +14,8 @@
  * thread that was ever inside a scope on it at the same time as the others. They are never freed,
  * so that allocators can walk the list with no lock. */
 typedef struct ml_watch {
-  _Alignas(ML_CACHE_LINE) _Atomic uint64_t highest; /* UINT64_MAX while unclaimed */
+  _Alignas(ML_CACHE_LINE) _Atomic uint64_t highest;
+  _Atomic ml_device device; /* None while unclaimed. A scope can outlast its device. */
   struct ml_watch *next;
 } ml_watch;
 
@@ -52,7 +53,8 @@ static inline void ml_bank_add(ml_bank *bank, uint64_t bytes) {
   atomic_fetch_add_explicit(&bank->alloc_count, 1, memory_order_relaxed);
   ml_atomic_lift(&bank->peak_bytes, total);
   for (ml_watch *watch = atomic_load(&bank->watches); watch; watch = watch->next)
-    ml_atomic_lift(&watch->highest, total);
+    if (atomic_load(&watch->device) == atomic_load(&bank->device))
+      ml_atomic_lift(&watch->highest, total);
 }
 
 static inline void ml_bank_subtract(ml_bank *bank, uint64_t bytes) {
@@ -63,7 +65,8 @@ static inline void ml_bank_subtract(ml_bank *bank, uint64_t bytes) {
 /* Restarts a peak or a watch at the present total, and returns what it held. */
 uint64_t ml_bank_restart(ml_bank *bank, _Atomic uint64_t *highest);
 
-ml_status ml_watch_claim(ml_bank *bank, ml_watch **watch);
+/* A claimed watch means nothing until it is restarted. */
+ml_status ml_watch_claim(ml_bank *bank, ml_device device, ml_watch **watch);
 void ml_watch_release(ml_watch *watch);
 
 #endif
