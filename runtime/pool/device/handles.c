@@ -17,13 +17,25 @@ ml_block ml_handle_of(const ml_slot *slot, ml_index index) {
          ml_device_slot(slot->device) * INDEX_COUNT + index;
 }
 
-ml_device ml_block_device(ml_block block) {
-  return atomic_load(&ml_bank_at(slot_number_of(block))->device);
+/* The last generation that earlier devices in the slot issued. */
+static uint64_t inherited_generation(const ml_slot *slot, ml_index index) {
+  return index < slot->generations.count ? slot->generations.items[index] : 0;
 }
 
 static uint64_t last_generation(const ml_slot *slot, ml_index index) {
   if (index < slot->pool->records.count) return ml_pool_record(slot->pool, index)->generation;
-  return index < slot->generations.count ? slot->generations.items[index] : 0;
+  return inherited_generation(slot, index);
+}
+
+ml_device ml_block_device(ml_block block) {
+  ml_device device = atomic_load(&ml_bank_at(slot_number_of(block))->device);
+  ml_slot *slot;
+  if (device == ML_NO_DEVICE || ml_slot_lock(device, &slot) != ML_OK) return ML_NO_DEVICE;
+  uint64_t generation = block / GENERATION_UNIT;
+  bool is_its_own = generation > inherited_generation(slot, block % INDEX_COUNT) &&
+                    generation <= last_generation(slot, block % INDEX_COUNT);
+  ml_slot_unlock(slot);
+  return is_its_own ? device : ML_NO_DEVICE;
 }
 
 __attribute__((cold)) static void explain_refusal(const ml_slot *slot, ml_block block) {

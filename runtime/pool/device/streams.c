@@ -1,4 +1,6 @@
 /* Streams and events. A call that involves two devices never holds both of their locks. */
+#include <inttypes.h>
+
 #include "core/sized.h"
 #include "memlab/stream.h"
 #include "pool/device/handles.h"
@@ -62,7 +64,11 @@ static ml_status locate(const ml_slot *slot, ml_block block, uint64_t offset, ui
 }
 
 static ml_status find_end(ml_block block, uint64_t offset, uint64_t bytes, copy_end *end) {
-  ML_RETURN_LOCKED("copy", ml_block_device(block), slot, locate(slot, block, offset, bytes, end));
+  ml_device device = ml_block_device(block);
+  if (device == ML_NO_DEVICE)
+    return ml_finish("copy", ml_fail(ML_INVALID_BLOCK,
+                                     "0x%" PRIx64 " is not a block of any open device", block));
+  ML_RETURN_LOCKED("copy", device, slot, locate(slot, block, offset, bytes, end));
 }
 
 static ml_status queue_copy(ml_slot *slot, ml_stream stream, copy_end to, copy_end from,
