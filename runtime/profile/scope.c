@@ -105,6 +105,7 @@ static ml_status enter(ml_scope *scope, size_t frames_outside, const char *name,
 
 ml_status ml_scope_begin(ml_scope *scope, const char *name, ml_device device, ml_dtype dtype,
                          const int64_t *shape, size_t rank) {
+  ML_TRY(ml_finish("scope_open", ml_require(scope)));
   if (!ml_profiler_is_active(ml_thread_profiler)) return ML_OK;
   return ml_finish("scope_open", enter(scope, NO_FRAME, name, device, dtype, shape, rank));
 }
@@ -126,6 +127,7 @@ ml_status ml_scope_open_full(ml_scope *scope, const char *name, ml_device device
 }
 
 ml_status ml_scope_end(ml_scope *scope) {
+  ML_TRY(ml_finish("scope_close", ml_require(scope)));
   open_scope *self = state_of(scope);
   if (self != innermost)
     return ml_finish("scope_close", ml_fail(ML_OUT_OF_ORDER, "the scope is not the innermost one "

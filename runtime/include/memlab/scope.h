@@ -31,8 +31,8 @@ ML_API ml_status ml_scope_end(ml_scope *scope);
  * scope that failed to open is closed. */
 static inline ml_status ml_scope_open(ml_scope *scope, const char *name, ml_device device,
                                       ml_dtype dtype, const int64_t *shape, size_t rank) {
-  scope->needs_closing = false;
-  if (__builtin_expect(ml_thread_profiler == NULL, 1)) return ML_OK;
+  if (scope) scope->needs_closing = false; /* The test compiles away for a variable's address. */
+  if (__builtin_expect(scope && !ml_thread_profiler, 1)) return ML_OK;
   return ml_scope_begin(scope, name, device, dtype, shape, rank);
 }
 
@@ -41,12 +41,14 @@ ML_API ml_status ml_scope_open_full(ml_scope *scope, const char *name, ml_device
                                     ml_dtype dtype, const int64_t *shape, size_t rank);
 
 /* The last call before closing wins. */
-static inline void ml_scope_set_flops(ml_scope *scope, int64_t flops) { scope->flops = flops; }
+static inline void ml_scope_set_flops(ml_scope *scope, int64_t flops) {
+  if (scope) scope->flops = flops;
+}
 
 /* A second close does nothing. Closing a copy, or a scope with another still open inside it, gives
  * ML_OUT_OF_ORDER and changes nothing. */
 static inline ml_status ml_scope_close(ml_scope *scope) {
-  return __builtin_expect(scope->needs_closing, 0) ? ml_scope_end(scope) : ML_OK;
+  return __builtin_expect(!scope || scope->needs_closing, 0) ? ml_scope_end(scope) : ML_OK;
 }
 
 ML_END_DECLS
