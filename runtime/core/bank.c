@@ -84,8 +84,9 @@ static ml_status track_alloc(uint64_t bytes, ml_device device) {
   ml_bank *bank;
   ML_TRY(ml_counters_for(device, &bank));
   if (bytes == 0) return ML_OK;
-  if (bytes > ML_MAX_CAPACITY)
-    return ml_fail(ML_INVALID_ARGUMENT, "%" PRIu64 " bytes is more than any device holds", bytes);
+  if (bytes > ML_MAX_CAPACITY || atomic_load(&bank->external_bytes) > ML_MAX_CAPACITY - bytes)
+    return ml_fail(ML_INVALID_ARGUMENT, "another %" PRIu64 " bytes is more than any device holds",
+                   bytes);
   ml_bank_add(bank, bytes);
   atomic_fetch_add(&bank->external_bytes, bytes);
   return ML_OK;
