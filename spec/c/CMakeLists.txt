@@ -1,0 +1,46 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+pkg_check_modules(yajl REQUIRED IMPORTED_TARGET yajl)
+
+add_library(test_support OBJECT support.c)
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/runtime/include)
+target_link_libraries(test_support PUBLIC PkgConfig::cmocka Threads::Threads)
+
+add_custom_target(c_tests)
+
+# A test links the shared library, as a user's program does, unless it needs INTERNAL headers.
+# THREADS labels it for the run under ThreadSanitizer.
+function(add_c_test area)
+  cmake_parse_arguments(PARSE_ARGV 1 test "INTERNAL;THREADS" "" "SOURCES;LIBRARIES")
+  add_executable(${area}_test ${area}_test.c ${test_SOURCES})
+  target_link_libraries(${area}_test PRIVATE test_support ${test_LIBRARIES})
+  if(test_INTERNAL)
+    target_link_libraries(${area}_test PRIVATE memlab_runtime)
+  else()
+    target_link_libraries(${area}_test PRIVATE libmemlab)
+  endif()
+  add_dependencies(c_tests ${area}_test)
+
+  add_test(NAME ${area} COMMAND ${area}_test)
+  # A wait that never ends has no other way to fail.
+  set_tests_properties(${area} PROPERTIES TIMEOUT 300)
+  if(test_THREADS)
+    set_tests_properties(${area} PROPERTIES LABELS threads)
+  endif()
+endfunction()
+
+add_c_test(arena INTERNAL)
+add_c_test(arguments)
+add_c_test(chrome_trace LIBRARIES PkgConfig::yajl)
+add_c_test(counters INTERNAL)
+add_c_test(counters_threads THREADS)
+add_c_test(errors)
+add_c_test(handles)
+add_c_test(pool_threads THREADS)
+add_c_test(profiler)
+add_c_test(scope)
+add_c_test(scope_threads THREADS)
+add_c_test(streams THREADS)
+add_c_test(units)
+add_c_test(validator INTERNAL)
+add_c_test(waits THREADS)
+add_c_test(workload THREADS SOURCES model.c)
