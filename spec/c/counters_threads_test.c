@@ -90,9 +90,9 @@ static void meet(race *shared) {
 static void reset_or_allocate(void *context, size_t thread) {
   race *shared = context;
   uint64_t seed = thread;
-  for (uint64_t total = 1; total <= 2000; total++) {
+  for (uint64_t total = 1; total <= 50000; total++) {
     meet(shared);
-    for (uint64_t delay = random_below(&seed, 8); delay > 0; delay--) ml_is_open(shared->device);
+    for (uint64_t delay = random_below(&seed, 64); delay > 0; delay--) ml_is_open(shared->device);
     assert_ok(thread == 0 ? ml_reset_peak(shared->device) : ml_track_alloc(1, shared->device));
     meet(shared);
     assert_counters(shared->device, total, total, total, 0);

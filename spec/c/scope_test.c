@@ -135,14 +135,13 @@ TEST(the_last_flops_set_before_closing_count) {
 
 TEST(with_no_running_profiler_a_scope_looks_at_none_of_its_arguments) {
   void *unreadable = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  ml_profiler *const sinks[] = {NULL, new_profiler()};
-  for (size_t i = 0; i < COUNT_OF(sinks); i++) {
-    ml_set_current_profiler(sinks[i]);
+  for (int round = 0; round < 2; round++) {
     ml_scope scope = {0};
     const ml_scope blank = {0};
     assert_ok(ml_scope_open(&scope, unreadable, UINT32_MAX, ML_F32, unreadable, 4));
     assert_memory_equal(scope.storage, blank.storage, sizeof blank.storage);
     assert_ok(ml_scope_close(&scope));
+    ml_set_current_profiler(new_profiler());
   }
   munmap(unreadable, 1);
 }

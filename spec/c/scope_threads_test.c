@@ -109,7 +109,7 @@ TEST(a_profiler_can_be_stopped_and_cleared_while_threads_record) {
 static void overlap_in_turn(void *context, size_t thread) {
   sharing *shared = context;
   ml_set_current_profiler(shared->profiler);
-  ml_scope scope;
+  ml_scope scope = {0};
   for (size_t turn = 0; turn < 2 * (size_t)THREADS; turn++) {
     if (turn == thread) {
       assert_ok(ml_scope_open(&scope, "op", shared->device, ML_F32, NULL, 0));

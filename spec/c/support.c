@@ -84,7 +84,7 @@ ml_device open_sim(void) { return open_device((ml_device_config){.backend = "sim
 ml_device open_host(void) { return open_device((ml_device_config){.backend = "host"}); }
 
 ml_profiler *new_profiler(void) {
-  assert_true(profiler_count < COUNT_OF(profilers));
+  assert_true(profiler_count < MAX_PROFILERS);
   assert_ok(ml_profiler_create(&profilers[profiler_count]));
   return profilers[profiler_count++];
 }

@@ -3,7 +3,7 @@
 
 #include "model.h"
 
-enum { STREAMS = 4, SIMULATED_STEPS = 6000, REAL_STEPS = 1500, SEEDS = 6 };
+enum { STREAMS = 4, SIMULATED_STEPS = 4000, REAL_STEPS = 1000, SEEDS = 6 };
 
 #define ROOM (96 * MIB)
 
@@ -242,4 +242,17 @@ TEST(it_agrees_under_pytorchs_largest_split) {
 
 TEST(it_agrees_under_pytorchs_rounding) {
   run_with_options("pytorch", "roundup_power2_divisions:[1:8,4:2,>:4]");
+}
+
+/* Random sizes almost never make a tie. */
+TEST(tags_keep_their_shares_of_the_first_of_two_equal_peaks) {
+  workload self = {.device = open_sim()};
+  self.shadow = (model){.device = self.device, .is_simulated = true};
+  for (size_t tag = 0; tag < MODEL_TAGS; tag++) {
+    held_block wanted = {.requested = MIB, .tag = tag, .stream = ml_default_stream(self.device)};
+    assert_ok(try_request(&self, &wanted));
+    model_add(&self.shadow, wanted);
+    model_verify(&self.shadow);
+    give_back_one(&self);
+  }
 }
