@@ -1,0 +1,56 @@
+/* How much of the heap a device takes for each block that it tracks. */
+#include <malloc.h>
+#include <stdio.h>
+
+#include "churn.h"
+
+enum { FEWEST = 10000, MOST = 100000, MOST_BYTES_PER_BLOCK = 128 };
+
+/* Steps this small land just after each growth of an array, when its slack is greatest. */
+enum { STEP_ONE_IN = 50 };
+
+static size_t heap_in_use(void) {
+  struct mallinfo2 heap = mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+}
+
+static void count_block(const ml_block_info *block, void *count) {
+  (void)block;
+  ++*(size_t *)count;
+}
+
+static void keep_worst(double *worst, size_t bytes, size_t blocks) {
+  double each = (double)bytes / (double)blocks;
+  if (each > *worst) *worst = each;
+}
+
+static bool report_row(const char *policy, size_mix mix) {
+  churn workload = churn_create(MOST, mix);
+  size_t heap_before = heap_in_use();
+  workload.device = open_roomy_device(policy);
+
+  double per_block = 0, per_live_block = 0;
+  for (size_t live = FEWEST; live <= MOST; live += live / STEP_ONE_IN) {
+    churn_grow_to(&workload, live);
+    churn_round(&workload);
+    size_t bytes = heap_in_use() - heap_before, blocks = 0;
+    require_ok(ml_visit_blocks(workload.device, count_block, &blocks));
+    keep_worst(&per_block, bytes, blocks);
+    keep_worst(&per_live_block, bytes, live);
+  }
+  churn_destroy(&workload);
+
+  printf("  %-9s %-9s %15.1f %16.1f    ", policy, size_mix_name(mix), per_block, per_live_block);
+  /* A sanitizer's allocator reports nothing to mallinfo2, and that must not pass. */
+  return print_verdict(per_block > 0 && per_block <= MOST_BYTES_PER_BLOCK);
+}
+
+bool report_bookkeeping(void) {
+  printf("\nHeap bytes, worst from 10,000 to 100,000 live blocks (target: at most %d per block)\n",
+         MOST_BYTES_PER_BLOCK);
+  printf("  %-9s %-9s %15s %16s\n", "policy", "sizes", "per block", "per live block");
+  bool is_met = true;
+  for (size_t i = 0; ml_policy_name(i); i++)
+    for (size_mix mix = 0; mix < SIZE_MIXES; mix++) is_met &= report_row(ml_policy_name(i), mix);
+  return is_met;
+}

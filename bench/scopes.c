@@ -1,0 +1,63 @@
+/* What an op scope costs, beside one reading of the clock. */
+#include <stdio.h>
+#include <time.h>
+
+#include "churn.h"
+
+enum { CALLS = 100000 };
+
+static void read_clock(ml_device device) {
+  (void)device;
+  struct timespec now;
+  for (int i = 0; i < CALLS; i++) clock_gettime(CLOCK_MONOTONIC, &now);
+}
+
+static void open_and_close_scopes(ml_device device) {
+  static const int64_t shape[] = {4096, 4096};
+  for (int i = 0; i < CALLS; i++) {
+    ml_scope scope;
+    require_ok(ml_scope_open(&scope, "matmul", device, ML_F16, shape, 2));
+    /* Stands for the op, and keeps the compiler from hoisting the scope out of the loop. */
+    __asm__ volatile("" : : "r"(&scope) : "memory");
+    require_ok(ml_scope_close(&scope));
+  }
+}
+
+static const struct {
+  const char *name;
+  void (*run)(ml_device device);
+  bool is_profiled;
+} cases[] = {
+    {"scope, no profiler", open_and_close_scopes, false},
+    {"scope, profiled", open_and_close_scopes, true},
+    {"clock_gettime", read_clock, false},
+};
+
+enum { CASES = sizeof cases / sizeof *cases };
+
+void report_scopes(void) {
+  ml_device device = open_roomy_device(NULL);
+  ml_profiler *profiler;
+  require_ok(ml_profiler_create(&profiler));
+  ml_profiler_start(profiler);
+
+  samples times[CASES];
+  for (size_t repeat = 0; repeat < REPEATS; repeat++) {
+    for (size_t i = 0; i < CASES; i++) {
+      ml_profiler_clear(profiler);
+      ml_set_current_profiler(cases[i].is_profiled ? profiler : NULL);
+      uint64_t start = ml_real_now();
+      cases[i].run(device);
+      times[i].values[repeat] = (double)(ml_real_now() - start) / CALLS;
+    }
+  }
+  ml_profiler_destroy(profiler);
+  require_ok(ml_device_close(device));
+
+  puts("\nNanoseconds per op scope (no target)");
+  for (size_t i = 0; i < CASES; i++) {
+    printf("  %-19s", cases[i].name);
+    print_samples(times[i], 1);
+    putchar('\n');
+  }
+}
