@@ -38,3 +38,10 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 add_subdirectory(runtime)
+add_subdirectory(bindings)
+
+if(MEMLAB_TESTS)
+  enable_testing()
+  add_subdirectory(spec/c)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,33 @@
+pkg_check_modules(luajit REQUIRED luajit)
+pkg_check_modules(executable_libraries REQUIRED IMPORTED_TARGET yaml-0.1 libedit)
+find_library(LUAJIT_ARCHIVE libluajit-5.1.a HINTS ${luajit_LIBRARY_DIRS} REQUIRED)
+find_program(LUAJIT luajit REQUIRED)
+find_file(ARGPARSE argparse.lua PATHS /usr/share/lua/5.1 /usr/local/share/lua/5.1 REQUIRED)
+
+file(GLOB_RECURSE lua_files CONFIGURE_DEPENDS lua/*.lua)
+set(modules argparse=${ARGPARSE})
+foreach(file IN LISTS lua_files)
+  file(RELATIVE_PATH name ${CMAKE_CURRENT_SOURCE_DIR}/lua ${file})
+  string(REGEX REPLACE "(/init)?\\.lua$" "" name ${name})
+  string(REPLACE "/" "." name ${name})
+  list(APPEND modules ${name}=${file})
+endforeach()
+
+set(embed ${CMAKE_CURRENT_SOURCE_DIR}/embed/embed.lua)
+set(annotations ${CMAKE_CURRENT_SOURCE_DIR}/meta/api.lua)
+add_custom_command(
+  OUTPUT embedded.c
+  COMMAND ${LUAJIT} ${embed} embedded.c ${annotations} ${modules}
+  DEPENDS ${embed} embed/reference.lua ${annotations} ${lua_files} ${ARGPARSE}
+  COMMENT "Embedding Lua modules"
+  VERBATIM)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.c executable/*.c)
+add_executable(memlab ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
+target_include_directories(memlab PRIVATE .)
+target_include_directories(memlab SYSTEM PRIVATE ${luajit_INCLUDE_DIRS})
+target_link_libraries(memlab PRIVATE memlab_runtime ${LUAJIT_ARCHIVE}
+                      PkgConfig::executable_libraries m ${CMAKE_DL_LIBS})
+set_target_properties(memlab PROPERTIES
+  ENABLE_EXPORTS ON # The C modules that busted loads call into our LuaJIT.
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

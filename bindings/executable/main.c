@@ -1,0 +1,72 @@
+/* Starts LuaJIT with memlab's modules on call, and hands the command line to memlab.cli. */
+#include <errno.h>
+#include <lualib.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "executable/executable.h"
+
+typedef struct invocation {
+  int argc;
+  char **argv;
+  int status;
+} invocation;
+
+static int load_embedded(lua_State *L) {
+  const mlua_embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
+  if (luaL_loadbuffer(L, (const char *)module->bytecode, module->size, module->name) != 0)
+    return lua_error(L);
+  lua_call(L, 0, 1);
+  return 1;
+}
+
+static void preload_modules(lua_State *L) {
+  static const luaL_Reg native[] = {{"memlab.native", mlua_open_native},
+                                    {"memlab.process", mlua_open_process},
+                                    {"memlab.editor", mlua_open_editor},
+                                    {0}};
+  luaL_findtable(L, LUA_GLOBALSINDEX, "package.preload", 0);
+  luaL_register(L, NULL, native);
+  for (const mlua_embedded_module *module = mlua_embedded_modules; module->name; module++) {
+    lua_pushlightuserdata(L, (void *)module);
+    lua_pushcclosure(L, load_embedded, 1);
+    lua_setfield(L, -2, module->name);
+  }
+  lua_pop(L, 1);
+}
+
+static int run_command(lua_State *L) {
+  invocation *call = lua_touserdata(L, 1);
+  luaL_openlibs(L);
+  preload_modules(L);
+
+  lua_getglobal(L, "require");
+  lua_pushliteral(L, "memlab.cli");
+  lua_call(L, 1, 1);
+  lua_newtable(L);
+  for (int i = 0; i < call->argc; i++) {
+    lua_pushstring(L, call->argv[i]);
+    lua_rawseti(L, -2, i);
+  }
+  lua_call(L, 1, 1);
+  call->status = (int)lua_tointeger(L, -1);
+  return 0;
+}
+
+int main(int argc, char **argv) {
+  invocation call = {argc, argv, MLUA_EXIT_USAGE};
+  lua_State *L = luaL_newstate();
+  if (!L) {
+    fputs("memlab: not enough memory to start Lua\n", stderr);
+    return call.status;
+  }
+  if (lua_cpcall(L, run_command, &call) != 0)
+    fprintf(stderr, "memlab: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "internal error");
+
+  if (fflush(stdout) != 0 || ferror(stdout)) {
+    fprintf(stderr, "memlab: cannot write to standard output: %s\n", strerror(errno));
+    call.status = MLUA_EXIT_USAGE;
+  }
+  lua_close(L);
+  return call.status;
+}

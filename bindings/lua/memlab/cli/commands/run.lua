@@ -1,0 +1,119 @@
+local errors = require "memlab.errors"
+local experiment = require "memlab.experiment"
+local flags = require "memlab.cli.flags"
+local ml = require "memlab"
+local native = require "memlab.native"
+local params = require "memlab.params"
+local process = require "memlab.process"
+local report = require "memlab.report"
+local setup = require "memlab.cli.setup"
+local status = require "memlab.cli.status"
+local tables = require "memlab.tables"
+
+---@return argparse.Parser
+local function parser()
+  local made = flags.parser(
+    "run",
+    "Runs an experiment and prints its telemetry. Reads memlab.yaml if the working folder has one.",
+    "memlab run scripts/train_step.lua --policy pytorch --arg batch=16"
+  )
+  made:argument("script", "A Lua file, or - for standard input.")
+  made
+    :argument("args", "The script's own `arg`. Put -- before any that start with a dash.")
+    :args "*"
+  made:flag("--json", "Prints one JSON object. What the script prints goes to standard error.")
+  made:flag("-i --interactive", "Then opens the prompt on the live devices, even after a failure.")
+  return made
+end
+
+---@param session memlab.Session
+---@param as_json boolean?
+---@param failure { kind: string, message: string }?
+local function print_report(session, as_json, failure)
+  local outcome = report.of_session(session)
+  if as_json then
+    outcome.error = failure
+    process.divert_stdout(false)
+    native.internal.print_json(outcome, tables.sorted_keys)
+    process.divert_stdout(true)
+  else
+    io.stdout:write(require "memlab.cli.summary"(outcome, session.result_order))
+  end
+end
+
+local function close_forgotten_scopes()
+  if native.internal.scope_depth() > 0 then
+    local trace = native.internal.printable(ml.error_context.trace())
+    io.stderr:write(("memlab: warning: the script never closed these scopes: %s\n"):format(trace))
+    native.internal.close_scopes_above(0)
+  end
+end
+
+---os.exit would end the process with no report.
+---@param before_exit fun()
+local function report_on_exit(before_exit)
+  local exit = os.exit
+  rawset(os, "exit", function(...)
+    rawset(os, "exit", exit)
+    before_exit()
+    return exit(...)
+  end)
+  return function()
+    rawset(os, "exit", exit)
+  end
+end
+
+---@param given table<string, any>
+---@param script function
+---@return integer status
+---@return { kind: string, message: string }? failure
+local function run_script(given, script)
+  process.on_interrupt(given.interactive and "raise" or "raise_or_exit")
+  local succeeded, problem =
+    xpcall(experiment.call, errors.annotate, script, given.script, given.args, _G)
+  local was_interrupted = process.take_interrupt()
+  process.on_interrupt "exit"
+  if succeeded and not was_interrupted then
+    return status.YES
+  elseif errors.is_usage(problem) then
+    error(problem)
+  end
+
+  local failure = require "memlab.cli.failure"
+  problem = succeeded and "interrupted" or problem
+  failure.print(problem)
+  local kind = errors.is_out_of_memory(problem) and "out_of_memory" or "error"
+  return was_interrupted and status.INTERRUPTED or status.NO,
+    { kind = was_interrupted and "interrupted" or kind, message = failure.message(problem) }
+end
+
+---@param words string[]
+---@return integer
+return function(words)
+  local given = flags.parse(parser(), words)
+  local session = setup.start_session(given, { finds_config = true, keeps_history = true })
+  local script = experiment.load(given.script)
+  experiment.search_folder "."
+  process.divert_stdout(given.json)
+  if given.interactive then
+    jit.off() -- So that Ctrl-C can always reach the prompt.
+  end
+
+  local restore_exit = report_on_exit(function()
+    print_report(session, given.json)
+  end)
+  local exit_status, failure = run_script(given, script)
+  restore_exit()
+  if not failure then
+    params.check_all_declared(session)
+  end
+  if not given.interactive then
+    close_forgotten_scopes()
+  end
+  print_report(session, given.json, failure)
+
+  if given.interactive then
+    require "memlab.prompt"()
+  end
+  return exit_status
+end

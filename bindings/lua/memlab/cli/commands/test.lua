@@ -1,0 +1,124 @@
+-- Runs busted's own runner in this process, so that specs can require memlab.
+local errors = require "memlab.errors"
+local experiment = require "memlab.experiment"
+local flags = require "memlab.cli.flags"
+local process = require "memlab.process"
+local setup = require "memlab.cli.setup"
+local status = require "memlab.cli.status"
+
+---@return argparse.Parser
+local function parser()
+  local made = flags.parser(
+    "test",
+    "Runs busted specs, each on fresh devices. Other arguments go to busted: files, folders, and "
+      .. "the options that --busted-help lists. No memlab.yaml is read unless --config names it.",
+    "memlab test spec/train_spec.lua --filter peak --output junit"
+  )
+  made:flag("--json", "Prints busted's JSON. What the specs print goes to standard error.")
+  made:flag("--busted-help", "Lists busted's own options.")
+  return made
+end
+
+---@param words string[]
+---@return string[] ours
+---@return string[] busteds
+local function split_words(words)
+  local value_counts = { ["--fraction"] = 1 }
+  for _, switch in ipairs { "--json", "--busted-help", "--help", "-h" } do
+    value_counts[switch] = 0
+  end
+  for _, flag in ipairs(flags.shared) do
+    value_counts["--" .. flag[1]] = 1
+  end
+
+  local ours, busteds, values_due = {}, {}, 0
+  for _, word in ipairs(words) do
+    local value_count = value_counts[word:match "^[^=]*"]
+    table.insert((values_due > 0 or value_count) and ours or busteds, word)
+    values_due = values_due == 0 and not word:find "=" and value_count or 0
+  end
+  return ours, busteds
+end
+
+---busted blames a missing spec on the tests, but it is unreadable input.
+---@param options table<string, any> busted's parsed arguments.
+local function check_specs_exist(options)
+  for _, root in ipairs(options.ROOT) do
+    if not process.exists(root:find "^/" and root or options.directory .. "/" .. root) then
+      errors.usage("cannot find the spec file or folder %s", root)
+    end
+  end
+end
+
+---busted has no hook between reading its arguments and loading specs, so this wraps its parser.
+---@param prepare fun()
+---@param wants_help boolean?
+local function intercept_arguments(prepare, wants_help)
+  local make_cli = require "busted.modules.cli"
+  package.loaded["busted.modules.cli"] = function(...)
+    local cli = make_cli(...)
+    local parse = cli.parse
+    cli.parse = function(self, words)
+      self:set_name "memlab test"
+      local options, problem = parse(self, words)
+      problem = tostring(problem):gsub("^memlab test: error: ", "")
+      if wants_help then
+        io.write((problem:gsub("; re%-run .*", "")), "\n")
+        error { status = status.YES }
+      elseif not options then
+        errors.usage("%s", (problem:gsub("%-%-help", "--busted-help")))
+      elseif not options.version then
+        check_specs_exist(options)
+      end
+      prepare()
+      return options
+    end
+    return cli
+  end
+end
+
+---@param as_json boolean?
+local function prepare_suite(as_json)
+  local busted = require "busted"
+  require "memlab.spec.assertions"
+  require "memlab.spec.isolation"(busted)
+  experiment.search_folder "."
+  if as_json then
+    for stage, is_diverted in pairs { start = true, ["end"] = false } do
+      busted.subscribe({ "suite", stage }, function()
+        process.divert_stdout(is_diverted)
+        return nil, true
+      end)
+    end
+  end
+end
+
+---@param words string[]
+---@return integer
+return function(words)
+  local ours, busteds = split_words(words)
+  local given = flags.parse(parser(), ours)
+  setup.start_session(given, { finds_config = false, keeps_history = false })
+  local is_installed, compatibility = pcall(require, "busted.compatibility")
+  if not is_installed then
+    errors.usage "`memlab test` needs busted for Lua 5.1: install the package lua-busted"
+  end
+
+  compatibility.exit = function(failures)
+    error { status = failures == 0 and status.YES or status.NO }
+  end
+  intercept_arguments(function()
+    prepare_suite(given.json)
+  end, given.busted_help)
+  table.insert(busteds, 1, "--ignore-lua") -- No other interpreter has memlab in it.
+  busteds[#busteds + 1] = given.json and "--output=json" or nil
+  busteds[#busteds + 1] = given.busted_help and "--help" or nil
+  busteds[0] = "memlab test"
+  rawset(_G, "arg", busteds)
+
+  local returned, ending = pcall(require "busted.runner", { standalone = false })
+  if not returned and not (type(ending) == "table" and ending.status) then
+    error(ending, 0)
+  end
+  return returned and status.YES or ending.status
+end

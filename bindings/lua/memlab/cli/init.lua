@@ -1,0 +1,79 @@
+-- The command line: loads only the chosen command, and turns its outcome into an exit status.
+local errors = require "memlab.errors"
+local native = require "memlab.native"
+local process = require "memlab.process"
+local status = require "memlab.cli.status"
+
+local COMMANDS = { "run", "repl", "test" }
+
+local USAGE = [[
+Usage: memlab COMMAND [OPTIONS]
+
+GPU memory experiments in Lua, on any Linux machine.
+
+Commands:
+   run SCRIPT [ARGS]   Run an experiment and print its telemetry.
+   repl                Explore the Lua API at a prompt.
+   test [SPECS]        Run busted specs.
+
+Options:
+   -h, --help          Show this. `memlab COMMAND --help` describes a command.
+   --version           Show the version.
+
+Example:
+   memlab run scripts/train_step.lua --capacity a100-40gb --arg batch=16
+]]
+
+---A stray module in the working folder must not stand in for one that memlab or busted asks for.
+---@param search_path string
+---@return string
+local function without_working_folder(search_path)
+  return ((";" .. search_path):gsub(";%./[^;]*", ""):gsub("^;", ""))
+end
+
+---@param words string[]
+---@return integer
+local function dispatch(words)
+  local command = words[1]
+  if command == "help" and words[2] then
+    return dispatch { words[2], "--help" }
+  elseif command == "help" or command == "--help" or command == "-h" then
+    io.write(USAGE)
+    return status.YES
+  elseif command == "--version" then
+    io.write(("memlab %s (%s)\n"):format(native.version, jit.version))
+    return status.YES
+  elseif command == nil then
+    io.stderr:write(USAGE)
+    return status.BAD_INPUT
+  elseif command:find "%.lua$" then
+    errors.usage("to run a script, write `memlab run %s`", command)
+  elseif command:find "^%-" then
+    errors.usage("the command comes before '%s'; see `memlab --help`", command)
+  end
+
+  if not package.preload["memlab.cli.commands." .. command] then
+    errors.usage("%s", native.internal.unknown("command", command, COMMANDS))
+  end
+  return require("memlab.cli.commands." .. command) { unpack(words, 2) }
+end
+
+---@param problem any
+---@return any
+local function keep_traceback(problem)
+  return errors.is_usage(problem) and problem or debug.traceback(tostring(problem), 2)
+end
+
+---@param words string[] The arguments, with the program's own name at 0.
+---@return integer status
+return function(words)
+  process.on_interrupt "exit"
+  package.path, package.cpath =
+    without_working_folder(package.path), without_working_folder(package.cpath)
+  local succeeded, result = xpcall(dispatch, keep_traceback, words)
+  if succeeded then
+    return result
+  end
+  require("memlab.cli.failure").print(result)
+  return status.BAD_INPUT
+end

@@ -1,0 +1,133 @@
+-- Starts the session that the flags and the configuration describe.
+local errors = require "memlab.errors"
+local native = require "memlab.native"
+local process = require "memlab.process"
+local read_config = require("memlab.config").read
+local sessions = require "memlab.session"
+local settings = require "memlab.settings"
+local tables = require "memlab.tables"
+
+local ml = native.api
+
+local DEFAULT_CONFIG = "memlab.yaml"
+
+---The settings that a key can only be judged with.
+local DEPENDS_ON = { options = "policy", overhead = "capacity" }
+
+---@param values memlab.Settings
+---@param key string
+---@param origin string
+local function check(values, key, origin)
+  local alone, companion = { [key] = values[key] }, DEPENDS_ON[key]
+  if companion then
+    alone[companion] = values[companion]
+  end
+  local fault = settings.fault(alone)
+  if fault then
+    errors.usage("%s: %s", origin, fault)
+  end
+end
+
+---Lays each layer over those before it. A fault is blamed on the place where it was written.
+---@param layers memlab.Layer[]
+---@return memlab.Settings
+local function resolve(layers)
+  local values, origins = {}, {}
+  for _, layer in ipairs(layers) do
+    for _, key in ipairs(tables.sorted_keys(layer.origins)) do
+      if not DEPENDS_ON[key] then
+        check(layer.values, key, layer.origins[key])
+      end
+    end
+    values, origins = settings.merge(values, layer.values), tables.copy(origins, layer.origins)
+  end
+  for _, key in ipairs(tables.sorted_keys(DEPENDS_ON)) do
+    if values[key] then
+      check(values, key, origins[key])
+    end
+  end
+  return values
+end
+
+---@param given table<string, any>
+---@return memlab.Layer
+local function flag_layer(given)
+  local layer = { values = {}, origins = {} }
+  for _, key in ipairs(settings.keys) do
+    layer.values[key], layer.origins[key] = given[key], given[key] and "--" .. key
+  end
+  return layer
+end
+
+---`--device` and `device:` name a device of the configuration, or else a backend.
+---@param choice { name: string, origin: string }?
+---@param config memlab.Config
+---@param layer memlab.Layer Gets the backend, if that is what is named.
+---@return string?
+local function choose_device(choice, config, layer)
+  if not choice or config.devices[choice.name] then
+    return choice and choice.name
+  end
+  local names = ml.backends()
+  if tables.contains(ml.cards(), choice.name:lower()) then
+    errors.usage("%s: '%s' is a card, so give it as the capacity", choice.origin, choice.name)
+  elseif ml.is_backend_available(choice.name) or choice.name:find "^cuda" then
+    layer.values.backend, layer.origins.backend = choice.name, choice.origin
+    return nil
+  end
+  for _, key in ipairs(tables.sorted_keys(config.devices)) do
+    names[#names + 1] = type(key) == "string" and key or nil
+  end
+  errors.usage("%s: %s", choice.origin, native.internal.unknown("device", choice.name, names))
+end
+
+---@param assignments string[]
+---@return table<string, string>
+local function read_overrides(assignments)
+  local overrides = {}
+  for _, assignment in ipairs(assignments) do
+    local name, value = assignment:match "^([^=]+)=(.*)$"
+    if not name then
+      errors.usage("--arg: '%s' is not of the form NAME=VALUE", assignment)
+    end
+    overrides[name] = value
+  end
+  return overrides
+end
+
+---@param given table<string, any>
+---@param config memlab.Config
+---@return memlab.Setup
+local function combine(given, config)
+  local from_flags = flag_layer(given)
+  local by_config = choose_device(config.device, config, config.top)
+  local by_flag =
+    choose_device(given.device and { name = given.device, origin = "--device" }, config, from_flags)
+  local run_layer = config.devices[by_flag or by_config or 1]
+
+  local listed, resolved = {}, {}
+  for _, key in ipairs(tables.sorted_keys(config.devices)) do
+    local layer = config.devices[key]
+    resolved[layer] = resolved[layer] or resolve { config.top, layer, from_flags }
+    listed[key] = resolved[layer]
+  end
+  return {
+    defaults = resolved[run_layer] or resolve { config.top, from_flags },
+    listed = listed,
+    params = read_overrides(given.arg),
+  }
+end
+
+local setup = {}
+
+---@param given table<string, any> The parsed flags.
+---@param options { finds_config: boolean, keeps_history: boolean }
+---@return memlab.Session
+function setup.start_session(given, options)
+  local is_found = options.finds_config and process.exists(DEFAULT_CONFIG)
+  local config = read_config(given.config or is_found and DEFAULT_CONFIG or nil)
+  sessions.current = sessions.new(combine(given, config), 0, options.keeps_history)
+  return sessions.current
+end
+
+return setup

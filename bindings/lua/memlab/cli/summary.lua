@@ -1,0 +1,97 @@
+-- A run's report as text.
+local ml = require("memlab.native").api
+local text = require "memlab.text"
+
+local GAUGES = { "requested_bytes", "active_bytes", "reserved_bytes" }
+local OTHER_FIGURES = { "cached_bytes", "inflight_bytes", "wrapped_bytes", "device_free_bytes" }
+local SHOWN_ONLY_IF_ANY = { inflight_bytes = true, wrapped_bytes = true, wrapped_allocs = true }
+local COUNTS = { "num_allocs", "num_frees", "num_oom", "num_inflight_park_waits", "wrapped_allocs" }
+local SCOPES_SHOWN = 30
+
+---@param device memlab.DeviceReport
+---@return string
+local function title(device)
+  local facts = { ml.format_size(device.stats.device_total_bytes), device.policy .. " policy" }
+  facts[#facts + 1] = device.options ~= "" and device.options or nil
+  facts[#facts + 1] = device.limit and "limit " .. ml.format_size(device.limit)
+  facts[#facts + 1] = device.closed and "as it was when closed" or nil
+  return text.printable(("Device %s (%s)"):format(device.name, table.concat(facts, ", ")))
+end
+
+---Peaks are lifetime ones, so that a reset cannot hide any.
+---@param device memlab.DeviceReport
+---@return string
+local function figures(device)
+  local rows, stats = {}, device.stats
+  for _, gauge in ipairs(GAUGES) do
+    local name = "peak_" .. gauge
+    local peak = device.lifetime_peaks[name]
+    local note = stats[name] ~= peak
+      and ("(%s since the last reset)"):format(ml.format_size(stats[name]))
+    rows[#rows + 1] = { name, text.number(peak), ml.format_size(peak), note or nil }
+  end
+  for _, names in ipairs { GAUGES, OTHER_FIGURES, COUNTS } do
+    for _, name in ipairs(names) do
+      if stats[name] > 0 or not SHOWN_ONLY_IF_ANY[name] then
+        local readable = names ~= COUNTS and ml.format_size(stats[name]) or nil
+        rows[#rows + 1] = { name, text.number(stats[name]), readable }
+      end
+    end
+  end
+  return text.columns("lrrl", rows)
+end
+
+---@param scopes memlab.Average[]
+---@return string
+local function scope_table(scopes)
+  local rows =
+    { { "name", "count", "host time", "device time", "memory delta", "peak delta", "flops" } }
+  for rank = 1, math.min(#scopes, SCOPES_SHOWN) do
+    local row = scopes[rank]
+    rows[rank + 1] = {
+      text.printable(row.name),
+      text.number(row.count),
+      ml.format_duration(row.total_time_ns),
+      ml.format_duration(row.device_time_ns),
+      ml.format_size(row.memory_delta_bytes),
+      ml.format_size(row.peak_delta_bytes),
+      ("%.4g"):format(row.total_flops),
+    }
+  end
+  local rest = #scopes > SCOPES_SHOWN
+    and ("\n  and %d more in --json"):format(#scopes - SCOPES_SHOWN)
+  return text.columns("lrrrrrr", rows) .. (rest or "")
+end
+
+---@param results table<string, any>
+---@param order string[]
+---@return string
+local function result_table(results, order)
+  local rows = {}
+  for position, name in ipairs(order) do
+    local value = results[name]
+    local shown = type(value) == "table" and require "memlab.pretty"(value, name):gsub("\n", "\n  ")
+      or text.printable(text.figure(name, value))
+    rows[position] = { text.printable(name), shown }
+  end
+  return text.columns("ll", rows)
+end
+
+---@param report memlab.Report
+---@param result_order string[]
+---@return string
+return function(report, result_order)
+  local sections = {}
+  local function add(heading, body)
+    sections[#sections + 1] = body and heading .. "\n" .. body .. "\n" or nil
+  end
+
+  for _, device in ipairs(report.devices) do
+    add(title(device), figures(device))
+    add("Held at the peak of requested bytes", text.tags(device.tags, "bytes_at_peak"))
+    add(device.closed and "Live when closed" or "Still live", text.tags(device.tags, "bytes"))
+  end
+  add("Scopes", report.scopes[1] and scope_table(report.scopes))
+  add("Results", result_order[1] and result_table(report.results, result_order))
+  return table.concat(sections, "\n")
+end

@@ -1,0 +1,212 @@
+-- The part of the Lua API that finds, measures and releases devices, and tells their time.
+local errors = require "memlab.errors"
+local native = require "memlab.native"
+local report = require "memlab.report"
+local sessions = require "memlab.session"
+local tables = require "memlab.tables"
+
+local internal = native.internal
+
+---@class memlab
+local ml = native.api
+
+---@class memlab.Device
+local Device = native.Device
+
+local HOST = { name = "host", backend = "host" }
+
+---Host memory as a device, which owns the host's counter bank. The same one each time.
+---@return memlab.Device
+function ml.host()
+  return sessions.current:shared_device(HOST)
+end
+
+---@param op string
+---@param which any
+---@return memlab.Device
+local function find_device(op, which)
+  local session = sessions.current
+  local listed = session.setup.listed
+  if listed[which] then
+    return session:shared_device(listed[which])
+  elseif which == HOST.name then
+    return ml.host()
+  elseif type(which) ~= "string" and type(which) ~= "number" then
+    errors.raise(op, "expected a device or its name, not %s", tostring(which))
+  end
+
+  local names = { HOST.name }
+  for _, device in ipairs(session:devices()) do
+    if device:name() == which then
+      return device
+    end
+    names[#names + 1] = device:name() ~= HOST.name and device:name() or nil
+  end
+  for _, key in ipairs(tables.sorted_keys(listed)) do
+    names[#names + 1] = not tables.contains(names, key) and tostring(key) or nil
+  end
+  error(internal.message(op, internal.unknown("device", tostring(which), names)), 0)
+end
+
+---With no argument, the run's device, the same one each time: flags decide its settings, then the
+---configuration, then a simulated 80 GiB card. With a table, a fresh device whose omitted settings
+---are the run's. With a name or position, that device of the configuration.
+---@param which memlab.Settings|string|integer|nil
+---@return memlab.Device
+function ml.device(which)
+  if which == nil then
+    return sessions.current:run_device()
+  elseif type(which) == "table" then
+    return sessions.current:new_device(which)
+  end
+  return find_device("device", which)
+end
+
+---The open devices, oldest first.
+---@return memlab.Device[]
+function ml.devices()
+  return sessions.current:devices()
+end
+
+---Chooses the device for scopes that name none, and the clock for `ml.now`. Nil restores the run's.
+---@param device memlab.Device|string|nil
+function ml.set_current_device(device)
+  if device ~= nil and (getmetatable(device) or {}).__index ~= Device then
+    device = find_device("set_current_device", device)
+  end
+  ---@cast device memlab.Device?
+  if device and not device:is_open() then
+    errors.raise("set_current_device", "device %s is closed", device:name())
+  end
+  sessions.current.current_device = device
+end
+
+---The device given to `ml.set_current_device`, or else the run's.
+---@return memlab.Device
+function ml.current_device()
+  return sessions.current.current_device or ml.device()
+end
+
+---Frees what is live and abandons queued work. A run's summary keeps the device's last figures.
+function Device:close()
+  local session = sessions.owner_of(self)
+  if session then
+    if session.keeps_history then
+      session.closed_reports[session.open[self].serial] = report.of_device(self, true)
+    end
+    session:forget_device(self)
+  end
+  internal.close(self)
+end
+
+---The three peaks inside `fn(...)`, and then its results. Measuring disturbs no outer peak, and no
+---reset inside disturbs it.
+---@param fn function
+---@param ... any
+---@return memlab.Measurement
+---@return any ...
+function Device:measure(fn, ...)
+  errors.check_type("measure", "fn in gpu:measure(fn)", fn, "function")
+  local window = internal.measure(self)
+  local at_entry = self:memory_stats().requested_bytes
+  local measured = {}
+  local function close_window(succeeded)
+    if self:is_open() then
+      for name, bytes in pairs(internal.end_measure(self, window)) do
+        measured[name] = bytes
+      end
+      measured.transient_bytes = measured.peak_requested_bytes - at_entry
+    elseif succeeded then
+      errors.raise("measure", "device %s was closed while it was being measured", self:name())
+    end
+  end
+  return measured, errors.finally(close_window, fn, ...)
+end
+
+local DottedKeys = {}
+
+---@param stats table
+---@param key any
+---@return any
+function DottedKeys.__index(stats, key)
+  ---@type any
+  local value = stats
+  for part in tostring(key):gmatch "[^.]+" do
+    value = type(value) == "table" and rawget(value, part) or nil
+  end
+  return value ~= stats and value or nil
+end
+
+---Under the pytorch policy, the figures of torch.cuda.memory_stats(), with its meanings. Both
+---`stats.allocated_bytes.all.peak` and `stats["allocated_bytes.all.peak"]` work.
+---@return table
+function Device:torch_stats()
+  return setmetatable(internal.torch_stats(self), DottedKeys)
+end
+
+---@param backend string?
+---@return boolean
+local function has_real_clock(backend)
+  return backend ~= nil and backend:lower() ~= "sim"
+end
+
+---@param session memlab.Session
+---@return boolean
+local function current_clock_is_real(session)
+  local device = session.current_device
+  return has_real_clock((device and device:settings() or session.setup.defaults).backend)
+end
+
+---Nanoseconds on the current device's clock: virtual on `sim`, the host's monotonic one on `host`.
+---@return integer
+function ml.now()
+  local session = sessions.current
+  return current_clock_is_real(session) and internal.real_now()
+    or internal.virtual_now(session.clock)
+end
+
+---Moves the virtual clock on. Real time passes too if the script has a device on the `host`
+---backend, not counting `ml.host()`.
+---@param duration memlab.Duration
+function ml.sleep(duration)
+  local session = sessions.current
+  local takes_real_time = current_clock_is_real(session)
+  for device, entry in pairs(session.open) do
+    if device ~= session.shared[HOST] and has_real_clock(entry.settings.backend) then
+      takes_real_time = true
+    end
+  end
+  internal.sleep(duration, session.clock, takes_real_time)
+end
+
+---How to release each kind of owner, by its methods. Each is harmless if that is already done.
+---@type table<table, fun(owner: any)>
+local releases = {
+  [Device] = Device.close,
+  [native.Scope] = native.Scope.close,
+  [native.Mapping] = function(mapping)
+    if not mapping:is_dropped() then
+      mapping:drop()
+    end
+  end,
+}
+
+---Calls `fn(owner, ...)` and returns its results, releasing the device, mapping or scope when it
+---ends or raises.
+---@generic T
+---@param owner T
+---@param fn fun(owner: T, ...: any): ...: any
+---@param ... any
+---@return any ...
+function ml.with(owner, fn, ...)
+  local release = releases[(getmetatable(owner) or {}).__index]
+  if not release then
+    errors.raise("with", "expected a device, a mapping or a scope, not %s", tostring(owner))
+  end
+  errors.check_type("with", "the second argument", fn, "function")
+  return errors.finally(function()
+    release(owner)
+  end, fn, owner, ...)
+end
+
+return { find = find_device }

@@ -1,0 +1,136 @@
+-- Raising errors at the user's own line, and carrying them out through memlab's frames.
+local native = require "memlab.native"
+local tables = require "memlab.tables"
+
+local internal, error_context = native.internal, native.api.error_context
+local errors = {}
+
+---@param problem { message: string }
+---@return string
+local function message_of(problem)
+  return problem.message
+end
+
+native.OutOfMemory.__tostring = message_of
+native.OutOfMemory.__concat = function(left, right)
+  return tostring(left) .. tostring(right)
+end
+
+local UsageError = { __tostring = message_of }
+
+---Raises "file:line: op: cause [trace=...]".
+---@param op string
+---@param format string
+---@param ... any
+function errors.raise(op, format, ...)
+  error(internal.message(op, format:format(...)), 0)
+end
+
+---Raises a fault in the command line or in a file that it names, for which memlab exits with 2.
+---@param format string
+---@param ... any
+function errors.usage(format, ...)
+  error(setmetatable({ kind = "usage", message = format:format(...) }, UsageError))
+end
+
+---@param problem any
+---@return boolean
+function errors.is_usage(problem)
+  return getmetatable(problem) == UsageError
+end
+
+---@param problem any
+---@return boolean
+function errors.is_out_of_memory(problem)
+  return getmetatable(problem) == native.OutOfMemory
+end
+
+---Raises unless the value has the type. A table that can be called passes for a function.
+---@param op string
+---@param what string
+---@param value any
+---@param expected type
+function errors.check_type(op, what, value, expected)
+  local is_callable = expected == "function" and (debug.getmetatable(value) or {}).__call
+  if type(value) ~= expected and not is_callable then
+    local found = value == nil and "nil" or "a " .. type(value)
+    errors.raise(op, "%s must be a %s, not %s", what, expected, found)
+  end
+end
+
+---Raises unless every key of the table is one of the names.
+---@param op string
+---@param kind string
+---@param given table
+---@param names string[]
+function errors.check_keys(op, kind, given, names)
+  for _, key in ipairs(tables.sorted_keys(given)) do
+    if not tables.contains(names, key) then
+      errors.raise(op, "%s", internal.unknown(kind, tostring(key), names))
+    end
+  end
+end
+
+local MAX_FRAMES = 12
+local last_problem, last_frames
+
+---The lines of the user's own Lua that are on the stack, innermost first.
+---@return string[]
+local function user_frames()
+  local frames = {}
+  for level = 3, math.huge do
+    local frame = debug.getinfo(level, "Sl")
+    if not frame or #frames == MAX_FRAMES then
+      break
+    elseif frame.currentline > 0 and frame.source:find(native.own_chunk, 1, true) ~= 1 then
+      local file = frame.source:match "^@(.*)" or frame.short_src
+      frames[#frames + 1] = ("%s:%d"):format(file, frame.currentline)
+    end
+  end
+  return frames
+end
+
+---A handler for xpcall. It gives a message the scope trace, once, and notes the stack, which is
+---lost by the time that the error is raised again. Any other error value stays intact.
+---@param problem any
+---@return any
+function errors.annotate(problem)
+  local trace = error_context.trace()
+  if type(problem) == "string" and trace ~= "" and not problem:find(" [trace=", 1, true) then
+    problem = ("%s [trace=%s]"):format(problem, trace)
+  end
+  if not rawequal(problem, last_problem) then
+    last_problem, last_frames = problem, user_frames()
+  end
+  return problem
+end
+
+---Where an error that went through `annotate` was raised, then each caller.
+---@param problem any
+---@return string[]
+function errors.frames(problem)
+  return rawequal(problem, last_problem) and last_frames or {}
+end
+
+---@param cleanup fun(succeeded: boolean)
+---@param succeeded boolean
+---@param ... any
+---@return any ...
+local function conclude(cleanup, succeeded, ...)
+  cleanup(succeeded)
+  if not succeeded then
+    error((...), 0)
+  end
+  return ...
+end
+
+---Calls `fn`, then `cleanup` whether or not it raised, and passes on its results or its error.
+---@param cleanup fun(succeeded: boolean)
+---@param fn function
+---@param ... any
+---@return any ...
+function errors.finally(cleanup, fn, ...)
+  return conclude(cleanup, xpcall(fn, errors.annotate, ...))
+end
+
+return errors

@@ -1,0 +1,105 @@
+-- A session's outcome as plain data: what `--json` prints and `ml.run` returns.
+local native = require "memlab.native"
+local tables = require "memlab.tables"
+
+local report = {}
+
+---@class memlab.DeviceReport
+---@field name string
+---@field backend string
+---@field policy string
+---@field options string
+---@field limit integer?
+---@field closed boolean If so, the figures are from just before it closed.
+---@field stats memlab.MemoryStats
+---@field lifetime_peaks memlab.Peaks
+---@field counters memlab.Counters
+---@field tags table<string, memlab.Tag>
+---@field torch_stats table? Under the pytorch policy.
+
+---@class memlab.Report
+---@field devices memlab.DeviceReport[] In the order that they were opened.
+---@field params table<string, any> The value of each parameter.
+---@field results table<string, any> What the script gave to `ml.result`.
+---@field scopes memlab.Average[] Every profiler's key averages, together.
+---@field error { kind: string, message: string }? In `--json`, if the script failed.
+
+---@param device memlab.Device
+---@param is_closing boolean
+---@return memlab.DeviceReport
+function report.of_device(device, is_closing)
+  local chosen = device:settings()
+  return {
+    name = chosen.name,
+    backend = chosen.backend,
+    policy = chosen.policy,
+    options = chosen.options --[[@as string]],
+    limit = chosen.limit --[[@as integer?]],
+    closed = is_closing,
+    stats = device:memory_stats(),
+    lifetime_peaks = device:lifetime_peaks(),
+    counters = device:counters(),
+    tags = tables.as_object(device:tags()),
+    torch_stats = chosen.policy == "pytorch" and native.internal.torch_stats(device) or nil,
+  }
+end
+
+---@param session memlab.Session
+---@return memlab.DeviceReport[]
+local function device_reports(session)
+  local by_serial = tables.copy(session.closed_reports)
+  for device, entry in pairs(session.open) do
+    if not entry.is_implicit then
+      by_serial[entry.serial] = report.of_device(device, false)
+    end
+  end
+
+  local reports = {}
+  for position, serial in ipairs(tables.sorted_keys(by_serial)) do
+    reports[position] = by_serial[serial]
+  end
+  reports[1] = reports[1] or report.of_device(session:run_device(), false)
+  return reports
+end
+
+local SUMMED = { "count", "total_time_ns", "total_flops", "memory_delta_bytes", "device_time_ns" }
+
+---@param profilers table<memlab.Profiler, true>
+---@return memlab.Average[]
+local function scope_rows(profilers)
+  local rows, by_name = {}, {}
+  for profiler in pairs(profilers) do
+    for _, row in ipairs(profiler:key_averages()) do
+      local total = by_name[row.name]
+      if total then
+        for _, field in ipairs(SUMMED) do
+          total[field] = total[field] + row[field]
+        end
+        total.peak_delta_bytes = math.max(total.peak_delta_bytes, row.peak_delta_bytes)
+        total.mean_time_ns = total.total_time_ns / total.count
+      else
+        by_name[row.name], rows[#rows + 1] = row, row
+      end
+    end
+  end
+  table.sort(rows, function(a, b)
+    if a.total_time_ns == b.total_time_ns then
+      return a.name < b.name
+    end
+    return a.total_time_ns > b.total_time_ns
+  end)
+  return rows
+end
+
+---@param session memlab.Session
+---@return memlab.Report
+function report.of_session(session)
+  return {
+    devices = device_reports(session),
+    params = tables.as_object(tables.copy(session.params)),
+    results = tables.as_object(tables.copy(session.results)),
+    scopes = scope_rows(session.profilers),
+  }
+end
+
+return report

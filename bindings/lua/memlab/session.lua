@@ -1,0 +1,159 @@
+-- What one run of a script, one prompt or one suite of specs has: its settings, its devices, its
+-- parameters and its results. The Lua API acts on the current session.
+local native = require "memlab.native"
+local settings = require "memlab.settings"
+local tables = require "memlab.tables"
+
+local internal = native.internal
+
+---What flags and configuration decide.
+---@class memlab.Setup
+---@field defaults memlab.Settings The run's device's, which other devices inherit.
+---@field listed table<string|integer, memlab.Settings> The configuration's devices.
+---@field params table<string, any> Values that override a script's defaults.
+
+---@class memlab.OpenDevice
+---@field serial integer
+---@field settings memlab.Settings
+---@field is_implicit boolean? Opened for a scope, and never asked for by the script.
+
+---@class memlab.Session
+---@field setup memlab.Setup
+---@field clock integer
+---@field keeps_history boolean Whether closed devices and profilers are kept for a report.
+---@field open table<memlab.Device, memlab.OpenDevice>
+---@field opened_count integer
+---@field backend_counts table<string, integer>
+---@field shared table<memlab.Settings, memlab.Device> Devices that are the same one each time.
+---@field current_device memlab.Device?
+---@field closed_reports table<integer, memlab.DeviceReport> By serial.
+---@field profilers table<memlab.Profiler, true>
+---@field params table<string, any>
+---@field results table<string, any>
+---@field result_order string[]
+local Session = {}
+Session.__index = Session
+
+---@param setup memlab.Setup
+---@param clock integer
+---@param keeps_history boolean
+---@return memlab.Session
+function Session.new(setup, clock, keeps_history)
+  internal.rewind(clock)
+  return setmetatable({
+    setup = setup,
+    clock = clock,
+    keeps_history = keeps_history,
+    open = {},
+    opened_count = 0,
+    backend_counts = {},
+    shared = {},
+    closed_reports = {},
+    profilers = {},
+    params = {},
+    results = {},
+    result_order = {},
+  }, Session)
+end
+
+---@param chosen memlab.Settings Complete, and the session's to keep.
+---@return memlab.Device
+function Session:open_device(chosen)
+  local backend = tostring(chosen.backend or "sim"):lower()
+  local count = self.backend_counts[backend] or 0
+  local is_numbered = chosen.name == nil
+  if is_numbered then
+    chosen.name = ("%s:%d"):format(backend, count)
+  end
+
+  local device = internal.device(chosen, self.clock)
+  self.backend_counts[backend] = is_numbered and count + 1 or count
+  self.opened_count = self.opened_count + 1
+  self.open[device] = { serial = self.opened_count, settings = chosen }
+  return device
+end
+
+---A device with the run's settings but for the given ones.
+---@param changes memlab.Settings
+---@return memlab.Device
+function Session:new_device(changes)
+  local inherited = tables.copy(self.setup.defaults)
+  inherited.name, inherited.policy = nil, inherited.policy or settings.default_policy
+  return self:open_device(settings.merge(inherited, changes))
+end
+
+---The same device for the very same table of settings, until it is closed.
+---@param chosen memlab.Settings
+---@param is_implicit boolean?
+---@return memlab.Device
+function Session:shared_device(chosen, is_implicit)
+  local device = self.shared[chosen]
+  if not self.open[device] then
+    device = self:open_device(tables.copy(chosen))
+    self.shared[chosen] = device
+    self.open[device].is_implicit = is_implicit
+  elseif not is_implicit then
+    self.open[device].is_implicit = nil
+  end
+  return device
+end
+
+---@param is_implicit boolean?
+---@return memlab.Device
+function Session:run_device(is_implicit)
+  return self:shared_device(self.setup.defaults, is_implicit)
+end
+
+---The open devices, oldest first.
+---@return memlab.Device[]
+function Session:devices()
+  local devices = {}
+  for device in pairs(self.open) do
+    devices[#devices + 1] = device
+  end
+  table.sort(devices, function(a, b)
+    return self.open[a].serial < self.open[b].serial
+  end)
+  return devices
+end
+
+---@param device memlab.Device
+function Session:forget_device(device)
+  self.open[device] = nil
+  if self.current_device == device then
+    self.current_device = nil
+  end
+end
+
+---Closes each device but the first `count` that the session opened, with no report.
+---@param count integer
+function Session:close_devices_after(count)
+  for device, entry in pairs(self.open) do
+    if entry.serial > count then
+      internal.close(device)
+      self:forget_device(device)
+    end
+  end
+end
+
+---@class memlab.Sessions
+---@field current memlab.Session
+---@field outer memlab.Session[] Those that `ml.run` has set aside, outermost first.
+local sessions = {
+  new = Session.new,
+  current = Session.new({ defaults = {}, listed = {}, params = {} }, 0, false),
+  outer = {},
+}
+
+---The session that has this device open, if any.
+---@param device memlab.Device
+---@return memlab.Session?
+function sessions.owner_of(device)
+  for _, session in ipairs { sessions.current, unpack(sessions.outer) } do
+    if session.open[device] then
+      return session
+    end
+  end
+end
+
+return sessions

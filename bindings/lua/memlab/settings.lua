@@ -1,0 +1,76 @@
+-- A device's settings, as they pass from configuration to flags to a script.
+local native = require "memlab.native"
+local tables = require "memlab.tables"
+
+local internal = native.internal
+local settings = {}
+
+settings.keys = {
+  "backend",
+  "capacity",
+  "policy",
+  "options",
+  "limit",
+  "overhead",
+  "link",
+  "unified",
+  "can_adopt",
+}
+
+settings.default_policy = native.api.policies()[1]
+
+---@param options table<string, string|number|boolean>
+---@return string
+local function options_as_text(options)
+  local items = {}
+  for _, key in ipairs(tables.sorted_keys(options)) do
+    local value = options[key]
+    local text = value == true and "True" or value == false and "False" or tostring(value)
+    items[#items + 1] = type(key) == "number" and text or ("%s:%s"):format(key, text)
+  end
+  return table.concat(items, ",")
+end
+
+---Options belong to their policy, so they are not inherited across a change of it.
+---@param base memlab.Settings
+---@param changes memlab.Settings
+---@return memlab.Settings
+function settings.merge(base, changes)
+  local merged = tables.copy(base, changes)
+  local changes_policy = base.policy and tostring(merged.policy):lower() ~= base.policy:lower()
+  if changes_policy and changes.options == nil then
+    merged.options = nil
+  end
+  local options = merged.options
+  if type(options) == "table" then
+    merged.options = options_as_text(options)
+  end
+  return merged
+end
+
+---@param chosen memlab.Settings
+---@return string?
+local function try_to_open(chosen)
+  local opened, result = pcall(internal.device, chosen, 0)
+  if not opened then
+    return (tostring(result):gsub("^device: ", ""))
+  end
+  internal.close(result)
+end
+
+---Why no device can have these settings, or nil if one can.
+---@param chosen memlab.Settings
+---@return string?
+function settings.fault(chosen)
+  local fault = try_to_open(chosen)
+  if fault and chosen.options and fault:find "unknown option" then
+    for _, policy in ipairs(native.api.policies()) do
+      if not try_to_open { policy = policy, options = chosen.options } then
+        return ("%s (the %s policy has it)"):format(fault, policy)
+      end
+    end
+  end
+  return fault
+end
+
+return settings

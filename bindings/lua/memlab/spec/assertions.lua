@@ -1,0 +1,197 @@
+-- memlab's luassert assertions. Each returns whether it holds, and the message for either case.
+local errors = require "memlab.errors"
+local luassert = require "luassert"
+local ml = require "memlab"
+local native = require "memlab.native"
+local say = require "say"
+local tables = require "memlab.tables"
+local text = require "memlab.text"
+
+---@param op string
+---@param gpu any
+local function check_device(op, gpu)
+  if (getmetatable(gpu) or {}).__index ~= native.Device then
+    errors.raise(op, "the first argument must be a device, not %s", tostring(gpu))
+  end
+end
+
+---@param heading string
+---@param tags table<string, memlab.Tag>
+---@param field "bytes"|"bytes_at_peak"
+---@return string
+local function holders(heading, tags, field)
+  local listing = text.tags(tags, field)
+  return listing and ("\n%s:\n%s"):format(heading, listing) or ""
+end
+
+---@param gpu memlab.Device
+---@return string
+local function holders_now_and_at_peak(gpu)
+  local tags = gpu:tags()
+  return holders("Held now", tags, "bytes")
+    .. holders("Held at the lifetime peak of requested bytes", tags, "bytes_at_peak")
+end
+
+---@class memlab.assert
+local assertions = {}
+
+---Holds if each named field of `gpu:memory_stats()` has the given value. Sizes may be text.
+---@param gpu memlab.Device
+---@param expected table<string, memlab.Size>
+---@return boolean holds
+---@return string message
+function assertions.memory_stats(gpu, expected)
+  check_device("memory_stats", gpu)
+  errors.check_type("memory_stats", "the expected figures", expected, "table")
+  local stats = gpu:memory_stats()
+  errors.check_keys("memory_stats", "field", expected, tables.sorted_keys(stats))
+  if next(expected) == nil then
+    errors.raise("memory_stats", "name at least one field, or nothing is checked")
+  end
+
+  local same, different = {}, {}
+  for _, field in ipairs(tables.sorted_keys(expected)) do
+    local actual = stats[field]
+    local wanted = type(actual) == "number" and ml.size(expected[field]) or expected[field]
+    table.insert(actual == wanted and same or different, {
+      field,
+      "expected " .. text.figure(field, wanted),
+      "actual " .. text.figure(field, actual),
+    })
+  end
+  local holds = #different == 0
+  return holds,
+    ("Expected the memory stats of %s %s.\n%s%s"):format(
+      gpu:name(),
+      holds and "to differ" or "to match",
+      text.columns("lll", holds and same or different),
+      holders_now_and_at_peak(gpu)
+    )
+end
+
+local PEAKS = { transient = "transient_bytes", transient_bytes = "transient_bytes" }
+for _, gauge in ipairs { "requested", "active", "reserved" } do
+  local field = ("peak_%s_bytes"):format(gauge)
+  PEAKS[gauge], PEAKS[gauge .. "_bytes"], PEAKS[field] = field, field, field
+end
+
+---Holds if the peak inside `fn` is at most `size`, whatever `fn` resets. `options.field` is
+---"requested" (the default), "active", "reserved", or "transient" for requested bytes above entry.
+---@param gpu memlab.Device
+---@param size memlab.Size
+---@param fn function
+---@param options { field: string? }?
+---@return boolean holds
+---@return string message
+function assertions.peak_within(gpu, size, fn, options)
+  check_device("peak_within", gpu)
+  errors.check_type("peak_within", "the third argument", fn, "function")
+  errors.check_type("peak_within", "options", options or {}, "table")
+  errors.check_keys("peak_within", "key", options or {}, { "field" })
+  local name = options and options.field or "requested"
+  local field, budget = PEAKS[name], ml.size(size)
+  if not field then
+    local names = { "requested", "active", "reserved", "transient" }
+    errors.raise("peak_within", "%s", native.internal.unknown("field", tostring(name), names))
+  end
+
+  local peak = gpu:measure(fn)[field]
+  local holds = peak <= budget
+  return holds,
+    ("Expected %s on %s to be %s %s, but it was %s%s.%s"):format(
+      field,
+      gpu:name(),
+      holds and "over" or "within",
+      text.figure(field, budget),
+      text.figure(field, peak),
+      holds and "" or ", which is " .. ml.format_size(peak - budget) .. " over",
+      holders_now_and_at_peak(gpu)
+    )
+end
+
+---@param gpu memlab.Device
+---@return table<integer, memlab.BlockInfo>
+local function held_blocks(gpu)
+  local held = {}
+  for _, list in ipairs { gpu:blocks(), gpu:mappings() } do
+    for _, info in ipairs(list) do
+      held[info.block] = info
+    end
+  end
+  return held
+end
+
+---Holds if `fn` frees every block, and drops every mapping, that it makes. Freeing an older block
+---does not make up for a leak.
+---@param gpu memlab.Device
+---@param fn function
+---@return boolean holds
+---@return string message
+function assertions.no_leaks(gpu, fn)
+  check_device("no_leaks", gpu)
+  errors.check_type("no_leaks", "the second argument", fn, "function")
+  local before = held_blocks(gpu)
+  fn()
+
+  local leaks, count, bytes = {}, 0, 0
+  for block, info in pairs(held_blocks(gpu)) do
+    if not before[block] then
+      local name = info.tag or native.untagged
+      local tag = leaks[name] or { bytes = 0, count = 0 }
+      leaks[name], tag.bytes, tag.count = tag, tag.bytes + info.requested, tag.count + 1
+      count, bytes = count + 1, bytes + info.requested
+    end
+  end
+  if count == 0 then
+    return true, ("Expected a leak on %s, but every new block was freed."):format(gpu:name())
+  end
+  return false,
+    ("Expected no leaks on %s, but %s bytes in %s stayed live.%s"):format(
+      gpu:name(),
+      text.figure("bytes", bytes),
+      text.count(count, "block"),
+      holders("Leaked", leaks, "bytes")
+    )
+end
+
+---Holds if `fn` raises out of memory, or returns it as `try_alloc` does, and returns that error.
+---Any other error is raised again.
+---@param fn function
+---@return boolean holds
+---@return string message
+---@return memlab.OutOfMemory?
+function assertions.out_of_memory(fn)
+  errors.check_type("out_of_memory", "the argument", fn, "function")
+  local returned, first, second = xpcall(fn, errors.annotate)
+  local problem = returned and second or first
+  if errors.is_out_of_memory(problem) then
+    return true, "Expected the memory to suffice, but: " .. tostring(problem), problem
+  elseif not returned then
+    error(problem, 0)
+  end
+
+  local message = "Expected out of memory, but every request was met."
+  for _, gpu in ipairs(ml.devices()) do
+    local peak = text.figure("bytes", gpu:lifetime_peaks().peak_reserved_bytes)
+    message = ("%s\nOn %s, reserved bytes peaked at %s.%s"):format(
+      message,
+      tostring(gpu),
+      peak,
+      holders_now_and_at_peak(gpu)
+    )
+  end
+  return false, message
+end
+
+local MESSAGE_KEY = "assertion.memlab"
+say:set(MESSAGE_KEY, "%s")
+
+for name, check in pairs(assertions) do
+  luassert:register("assertion", name, function(_, arguments)
+    local holds, message, result = check(unpack(arguments, 1, arguments.n))
+    arguments[1], arguments.n, arguments.nofmt = message, 1, { true }
+    return holds, result and { result, n = 1 }
+  end, MESSAGE_KEY, MESSAGE_KEY)
+end
+
+return assertions

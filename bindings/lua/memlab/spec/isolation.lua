@@ -1,0 +1,90 @@
+-- Keeps specs apart. Whatever a spec, a describe block or a file opens, installs or sets is undone
+-- when it ends; what an enclosing block set up is left alone.
+local ml = require "memlab"
+local native = require "memlab.native"
+local scopes = require "memlab.scopes"
+local sessions = require "memlab.session"
+local tables = require "memlab.tables"
+
+local internal = native.internal
+
+---Shared devices that nothing has used yet. A file that starts with `local gpu = ml.device()` still
+---gives each spec a fresh one.
+---@param session memlab.Session
+---@return table<memlab.Device, memlab.OpenDevice>
+local function unused_shared_devices(session)
+  local unused = {}
+  for _, device in pairs(session.shared) do
+    if session.open[device] and device:counters().alloc_count == 0 then
+      unused[device] = session.open[device]
+    end
+  end
+  return unused
+end
+
+---Returns a function that puts everything back as it is now.
+---@return fun()
+local function checkpoint()
+  local session = sessions.current
+  local opened_count, current_device = session.opened_count, session.current_device
+  local unused = unused_shared_devices(session)
+  local scope_depth, restore_profiler = internal.scope_depth(), scopes.remember_profiler()
+  local copies = {}
+  for _, field in ipairs { "backend_counts", "shared", "params", "results", "result_order" } do
+    copies[field] = tables.copy(session[field])
+  end
+
+  return function()
+    internal.close_scopes_above(scope_depth)
+    if scope_depth == 0 then
+      ml.error_context.reset()
+    end
+    restore_profiler()
+
+    session:close_devices_after(opened_count)
+    local clock_is_in_use = false
+    for device in pairs(session.open) do
+      clock_is_in_use = clock_is_in_use or not unused[device]
+    end
+    if not clock_is_in_use then
+      internal.rewind(session.clock)
+    end
+    for device, entry in pairs(unused) do
+      internal.reopen(device, entry.settings, session.clock)
+      session.open[device] = entry
+    end
+
+    for field, copy in pairs(copies) do
+      session[field] = copy
+    end
+    session.current_device = session.open[current_device] and current_device or nil
+  end
+end
+
+---@param busted table
+return function(busted)
+  local restores = {}
+  local function enter()
+    table.insert(restores, checkpoint())
+    return nil, true
+  end
+  local function leave()
+    table.remove(restores)()
+    return nil, true
+  end
+
+  for _, block in ipairs { "file", "describe" } do
+    busted.subscribe({ block, "start" }, enter)
+    busted.subscribe({ block, "end" }, leave)
+  end
+
+  -- busted's "test" events fall inside before_each and after_each, but the suite's own hooks stand
+  -- outside them. Ours must be its first and its last, so the second waits for any --helper.
+  busted.before_each(enter)
+  busted.subscribe({ "suite", "start" }, function(_, run_number)
+    if run_number == 1 then
+      busted.after_each(leave)
+    end
+    return nil, true
+  end)
+end

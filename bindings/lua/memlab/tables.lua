@@ -1,0 +1,82 @@
+local tables = {}
+
+local type_order = { number = 1, string = 2 }
+
+---@param a any
+---@param b any
+---@return boolean
+local function precedes(a, b)
+  local rank_a, rank_b = type_order[type(a)] or 3, type_order[type(b)] or 3
+  if rank_a ~= rank_b then
+    return rank_a < rank_b
+  elseif rank_a == 3 then
+    return tostring(a) < tostring(b)
+  end
+  return a < b
+end
+
+---Numbers, then strings, then the rest, each in order.
+---@generic K
+---@param map table<K, any>
+---@return K[]
+function tables.sorted_keys(map)
+  local keys = {}
+  for key in next, map do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys, precedes)
+  return keys
+end
+
+---A shallow copy of the first table, with the second's entries on top.
+---@generic T: table
+---@param base T
+---@param changes table?
+---@return T
+function tables.copy(base, changes)
+  local copy = {}
+  for _, source in ipairs { base, changes } do
+    for key, value in pairs(source) do
+      copy[key] = value
+    end
+  end
+  return copy
+end
+
+---@param list any[]
+---@param value any
+---@return boolean
+function tables.contains(list, value)
+  for _, item in ipairs(list) do
+    if item == value then
+      return true
+    end
+  end
+  return false
+end
+
+---Whether the keys are exactly 1 to n.
+---@param value table
+---@return boolean
+function tables.is_list(value)
+  local count = 0
+  for _ in next, value do
+    count = count + 1
+    if rawget(value, count) == nil then
+      return false
+    end
+  end
+  return true
+end
+
+local JSON_OBJECT = { __jsontype = "object" }
+
+---Marks a table that JSON must show as an object even when it is empty.
+---@generic T: table
+---@param map T
+---@return T
+function tables.as_object(map)
+  return setmetatable(map, JSON_OBJECT)
+end
+
+return tables

@@ -1,0 +1,119 @@
+-- Figures and tables for a terminal.
+local native = require "memlab.native"
+
+local ml, internal = native.api, native.internal
+local text = {}
+
+---Users' text with control characters and invalid UTF-8 escaped, safe for a terminal.
+text.printable = internal.printable
+
+---The same, keeping line breaks and tabs.
+---@param message string
+---@return string
+function text.printable_lines(message)
+  return (message:gsub("[^\n\t]+", internal.printable))
+end
+
+---Every digit of a whole number, where `tostring` gives only 14.
+---@param value number
+---@return string
+function text.number(value)
+  return value % 1 == 0 and math.abs(value) < 2 ^ 63 and ("%d"):format(value) or tostring(value)
+end
+
+local SIZE_NAMES = { size = true, requested = true, capacity = true, limit = true, overhead = true }
+
+---A figure in its unit, if its name tells the unit and the figure is long enough to need it.
+---@param name any
+---@param value any
+---@return string?
+function text.with_unit(name, value)
+  if type(name) ~= "string" or type(value) ~= "number" or math.abs(value) >= 2 ^ 63 then
+    return nil
+  elseif (SIZE_NAMES[name] or ("_" .. name .. "_"):find "_bytes_") and math.abs(value) >= 1024 then
+    return ml.format_size(value)
+  elseif name:find "_ns$" and math.abs(value) >= 1000 then
+    return ml.format_duration(value)
+  end
+end
+
+---"1048576 (1.00 MiB)"
+---@param name string
+---@param value any
+---@return string
+function text.figure(name, value)
+  local exact = type(value) == "number" and text.number(value) or tostring(value)
+  local readable = text.with_unit(name, value)
+  return readable and ("%s (%s)"):format(exact, readable) or exact
+end
+
+---"1 block", "2 blocks"
+---@param count integer
+---@param noun string
+---@return string
+function text.count(count, noun)
+  return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
+end
+
+---Lines up cells in indented columns.
+---@param alignments string "l" or "r" for each column.
+---@param rows string[][]
+---@return string
+function text.columns(alignments, rows)
+  local widths = {}
+  for _, row in ipairs(rows) do
+    for column, cell in ipairs(row) do
+      widths[column] = math.max(widths[column] or 0, internal.width(cell))
+    end
+  end
+
+  local lines = {}
+  for number, row in ipairs(rows) do
+    local cells = {}
+    for column, cell in ipairs(row) do
+      local padding = (" "):rep(widths[column] - internal.width(cell))
+      local is_last, to_right = column == #row, alignments:sub(column, column) == "r"
+      cells[column] = to_right and padding .. cell or is_last and cell or cell .. padding
+    end
+    lines[number] = "  " .. table.concat(cells, "  ")
+  end
+  return table.concat(lines, "\n")
+end
+
+local TAGS_SHOWN = 10
+
+---The tags that hold the most, largest first, or nil if none holds anything.
+---@param tags table<string, memlab.Tag>
+---@param field "bytes"|"bytes_at_peak"
+---@return string?
+function text.tags(tags, field)
+  local holders, total = {}, 0
+  for name, tag in pairs(tags) do
+    if tag[field] > 0 then
+      holders[#holders + 1] = { name = text.printable(name), bytes = tag[field], count = tag.count }
+      total = total + tag[field]
+    end
+  end
+  table.sort(holders, function(a, b)
+    return a.bytes > b.bytes or a.bytes == b.bytes and a.name < b.name
+  end)
+
+  if #holders > TAGS_SHOWN + 1 then
+    local rest = { name = text.count(#holders - TAGS_SHOWN, "more tag"), bytes = 0, count = 0 }
+    for _ = TAGS_SHOWN + 1, #holders do
+      local holder = table.remove(holders)
+      rest.bytes, rest.count = rest.bytes + holder.bytes, rest.count + holder.count
+    end
+    holders[TAGS_SHOWN + 1] = rest
+  end
+
+  local rows = {}
+  for rank, holder in ipairs(holders) do
+    local last = field == "bytes" and text.count(holder.count, "block")
+      or ("%.1f%%"):format(100 * holder.bytes / total)
+    rows[rank] = { holder.name, text.number(holder.bytes), ml.format_size(holder.bytes), last }
+  end
+  return rows[1] and text.columns("lrrr", rows)
+end
+
+return text

@@ -1,0 +1,424 @@
+---@meta
+-- The part of the Lua API that is written in C. Editors, the type checker and help() read this.
+
+---@alias memlab.Size integer|string Bytes, or text such as "1.5GiB", "40 MB" or "a100-40gb".
+---@alias memlab.Duration integer|string Nanoseconds, or text such as "5ms".
+---@alias memlab.Block integer Opaque. 0 is the null block.
+
+---@class memlab.Settings
+---@field backend string? "sim" or "host".
+---@field capacity memlab.Size? The device's size, or a card's name.
+---@field policy string? "caching", "pytorch" or "direct".
+---@field options string|table|nil The policy's settings, as "key:value,key:value" or a table.
+---@field limit memlab.Size? Caps the pool's reserved bytes.
+---@field overhead memlab.Size? What the CUDA context takes. 0 unless given.
+---@field link string? What a simulated copy crosses, such as "pcie4".
+---@field unified boolean? On sim: adopted mappings use up device memory.
+---@field can_adopt boolean? False makes a device that refuses to adopt.
+---@field name string? For messages and the summary.
+
+---@class memlab.MemoryStats
+---@field requested_bytes integer What live blocks and mappings asked for.
+---@field active_bytes integer What they were given: requested plus rounding and slack.
+---@field cached_bytes integer What the pool keeps for reuse, in-flight blocks included.
+---@field inflight_bytes integer The part of cached that unfinished work may still use.
+---@field reserved_bytes integer Active plus cached.
+---@field wrapped_bytes integer The part of active that was adopted in place.
+---@field wrapped_allocs integer Adopted mappings alive now.
+---@field peak_requested_bytes integer The highest requested_bytes since the last reset.
+---@field peak_active_bytes integer The highest active_bytes since the last reset.
+---@field peak_reserved_bytes integer The highest reserved_bytes since the last reset.
+---@field num_allocs integer Requests that succeeded.
+---@field num_frees integer Blocks freed.
+---@field num_oom integer Requests that finally failed.
+---@field num_inflight_park_waits integer Requests that had to wait for device work.
+---@field device_total_bytes integer The device's capacity.
+---@field device_free_bytes integer What is free on the device, outside the pool.
+---@field device_memory_source string How those two were learned: "Simulated" or "System".
+
+---@class memlab.Counters
+---@field current_bytes integer Bytes asked for and not yet freed.
+---@field peak_bytes integer The highest current_bytes since the last reset.
+---@field alloc_count integer Blocks allocated and mappings adopted.
+---@field free_count integer Blocks freed and mappings dropped.
+
+---@class memlab.Peaks
+---@field peak_requested_bytes integer
+---@field peak_active_bytes integer
+---@field peak_reserved_bytes integer
+
+---@class memlab.Measurement
+---@field peak_requested_bytes integer
+---@field peak_active_bytes integer
+---@field peak_reserved_bytes integer
+---@field transient_bytes integer How far requested bytes rose above their value at entry.
+
+---@class memlab.Tag
+---@field bytes integer Requested bytes held now.
+---@field count integer Blocks and mappings held now.
+---@field bytes_at_peak integer Its share of the lifetime peak of requested bytes.
+
+---@class memlab.BlockInfo
+---@field block memlab.Block The block itself, if it is live or adopted.
+---@field address integer Show it with ml.hex.
+---@field size integer What it occupies.
+---@field requested integer What was asked for, if it is live or adopted.
+---@field stream memlab.Stream? The stream that it belongs to.
+---@field tag string?
+---@field state string "live", "in_flight", "free" or "adopted".
+
+---@class memlab.Segment
+---@field address integer
+---@field size integer
+---@field blocks memlab.BlockInfo[] They cover the segment, in order.
+---@field pool string? Under pytorch, "small" or "large".
+---@field stream memlab.Stream? Under pytorch, the stream that owns it.
+
+---@class memlab.AllocOptions
+---@field tag string? Who holds the bytes.
+---@field stream memlab.Stream? The stream that will use the block. Default: the default stream.
+
+---@class memlab.Range
+---@field offset memlab.Size? Default 0.
+---@field size memlab.Size? Default: the rest.
+
+---@class memlab.CopyOptions
+---@field offset memlab.Size? Into both blocks. Default 0.
+---@field to_offset memlab.Size? Into the destination alone.
+---@field from_offset memlab.Size? Into the source alone.
+---@field size memlab.Size? Default: the rest of the source.
+
+---@class memlab.OutOfMemory
+---@field kind string "out_of_memory".
+---@field message string What it prints as.
+---@field device string The device's name.
+---@field trace string The scopes that were open.
+---@field requested_bytes integer The request that failed.
+---@field free_bytes integer
+---@field cached_bytes integer
+---@field inflight_bytes integer
+---@field largest_free_block_bytes integer
+
+---@class memlab.ScopeOptions
+---@field device memlab.Device|string|nil Whose memory is watched. Default: the current device.
+---@field dtype string? Such as "f16".
+---@field shape integer[]? The output's.
+---@field flops integer? As op:set_flops gives it.
+
+---@class memlab.OpEvent
+---@field name string
+---@field device memlab.Device?
+---@field dtype string?
+---@field shape integer[]?
+---@field time_ns integer? Host time from opening to closing.
+---@field device_time_ns integer? How much later the device will be idle, on its own clock.
+---@field memory_delta_bytes integer? current_bytes at closing minus that at opening.
+---@field peak_delta_bytes integer? The highest current_bytes above that at opening.
+---@field flops integer?
+---@field start_ns integer?
+---@field thread integer?
+---@field depth integer? 0 for an outermost scope.
+
+---@class memlab.Average
+---@field name string
+---@field count integer
+---@field total_time_ns integer
+---@field mean_time_ns number
+---@field total_flops integer
+---@field device_time_ns integer The sum.
+---@field memory_delta_bytes integer The sum.
+---@field peak_delta_bytes integer The highest.
+
+---@class memlab
+---@field error_context memlab.ErrorContext
+local ml = {}
+
+---A size in bytes. KiB, MiB, GiB, TiB and bare K, M, G, T are binary; kB, MB, GB, TB are decimal.
+---@param size memlab.Size
+---@return integer
+function ml.size(size) end
+
+---A duration in nanoseconds. The units are ns, us, ms, s, min and h.
+---@param duration memlab.Duration
+---@return integer
+function ml.duration(duration) end
+
+---The bytes of a tensor. The dtypes are bool, i8, i16, i32, i64, f16, bf16, f32, f64, c64 and c128.
+---@param dtype string
+---@param shape integer[]|integer|nil A list of extents, or a count of elements.
+---@return integer
+function ml.sizeof(dtype, shape) end
+
+---Bytes as text, such as "1.50 GiB".
+---@param size memlab.Size|number
+---@return string
+function ml.format_size(size) end
+
+---Nanoseconds as text, such as "5.00 ms".
+---@param duration memlab.Duration|number
+---@return string
+function ml.format_duration(duration) end
+
+---A block or an address in hexadecimal, since print shows only 14 digits.
+---@param value integer
+---@return string
+function ml.hex(value) end
+
+---Whether devices can be opened on this backend.
+---@param name string
+---@return boolean
+function ml.is_backend_available(name) end
+
+---The names of the backends.
+---@return string[]
+function ml.backends() end
+
+---The names of the policies, the default first.
+---@return string[]
+function ml.policies() end
+
+---The names of the cards that can stand for a capacity.
+---@return string[]
+function ml.cards() end
+
+---A new profiler, stopped.
+---@return memlab.Profiler
+function ml.profiler() end
+
+---The profiler that scopes report to, if any.
+---@return memlab.Profiler?
+function ml.current_profiler() end
+
+---@class memlab.ErrorContext
+local error_context = {}
+
+---Adds a name to the trace that errors carry. Scopes do this for themselves.
+---@param name string
+function error_context.push(name) end
+
+---Removes the last name, if there is one.
+function error_context.pop() end
+
+---Removes every name.
+function error_context.reset() end
+
+---The names, outermost first, joined by " > ".
+---@return string
+function error_context.trace() end
+
+---@class memlab.Device
+local Device = {}
+
+---Allocates a block. Out of memory raises the table that try_alloc returns.
+---@param size memlab.Size
+---@param options memlab.AllocOptions?
+---@return memlab.Block
+function Device:alloc(size, options) end
+
+---Allocates a block, or returns nil and an error table if the device is out of memory.
+---@param size memlab.Size
+---@param options memlab.AllocOptions?
+---@return memlab.Block?
+---@return memlab.OutOfMemory?
+function Device:try_alloc(size, options) end
+
+---Frees a block. It stays in flight while a stream's work may still use it.
+---@param block memlab.Block
+function Device:free(block) end
+
+---Frees every block, or every one with a tag, and returns how many and their requested bytes.
+---@param options { tag: string? }?
+---@return integer count
+---@return integer bytes
+function Device:free_all(options) end
+
+---Says that another stream uses a block. Once freed, it waits for the work then queued there.
+---@param block memlab.Block
+---@param stream memlab.Stream
+function Device:record_stream(block, stream) end
+
+---Gives idle segments back to the device, and returns their bytes.
+---@return integer
+function Device:release_cached_memory() end
+
+---Adopts a mapping in place, with no copy: of a file, given its path, or of zeros, given { size }.
+---@param source string|{ size: memlab.Size, tag: string? }
+---@param options { tag: string? }?
+---@return memlab.Mapping
+function Device:adopt(source, options) end
+
+---A block's bytes as a string, on the host backend.
+---@param block memlab.Block
+---@param range memlab.Range?
+---@return string
+function Device:read(block, range) end
+
+---Writes a string into a block, on the host backend.
+---@param block memlab.Block
+---@param data string
+---@param options { offset: memlab.Size? }?
+function Device:write(block, data, options) end
+
+---Sets a block's bytes to one value, on the host backend.
+---@param block memlab.Block
+---@param byte integer
+---@param range memlab.Range?
+function Device:fill(block, byte, range) end
+
+---The pool's figures, which mean the same under every policy.
+---@return memlab.MemoryStats
+function Device:memory_stats() end
+
+---The device's counter bank.
+---@return memlab.Counters
+function Device:counters() end
+
+---The three peaks since the device opened, which no reset touches.
+---@return memlab.Peaks
+function Device:lifetime_peaks() end
+
+---Restarts the pool's three peaks, and the bank's, at their present values.
+function Device:reset_peak_memory_stats() end
+
+---Restarts the bank's peak alone.
+function Device:reset_peak() end
+
+---Who holds the bytes, by tag. Blocks with none are under "(untagged)".
+---@return table<string, memlab.Tag>
+function Device:tags() end
+
+---Describes a live block.
+---@param block memlab.Block
+---@return memlab.BlockInfo
+function Device:block(block) end
+
+---Describes every live block, by address.
+---@return memlab.BlockInfo[]
+function Device:blocks() end
+
+---Describes every adopted mapping, by address.
+---@return memlab.BlockInfo[]
+function Device:mappings() end
+
+---Describes every range that the pool holds from the device, by address.
+---@return memlab.Segment[]
+function Device:segments() end
+
+---Recomputes the pool's totals and follows its links, and raises if any is wrong.
+function Device:check() end
+
+---A new stream.
+---@return memlab.Stream
+function Device:stream() end
+
+---The stream that blocks belong to unless they name another.
+---@return memlab.Stream
+function Device:default_stream() end
+
+---Waits for all work on all of the device's streams.
+function Device:synchronize() end
+
+---The device's name, such as "sim:0".
+---@return string
+function Device:name() end
+
+---The device's settings, with their defaults filled in.
+---@return memlab.Settings
+function Device:settings() end
+
+---False once the device is closed.
+---@return boolean
+function Device:is_open() end
+
+---@class memlab.Stream
+local Stream = {}
+
+---Queues work that keeps the stream busy for this long.
+---@param duration memlab.Duration
+function Stream:launch(duration) end
+
+---Queues a copy between blocks, one of them on the stream's device. On sim it only takes time.
+---@param to memlab.Block
+---@param from memlab.Block
+---@param options memlab.CopyOptions?
+function Stream:copy(to, from, options) end
+
+---An event that completes once the work queued so far has ended.
+---@return memlab.Event
+function Stream:record() end
+
+---Holds up the stream's later work, not the script, until the event completes.
+---@param event memlab.Event
+function Stream:wait(event) end
+
+---Waits for the stream's work.
+function Stream:synchronize() end
+
+---@class memlab.Event
+local Event = {}
+
+---Whether the event has completed.
+---@return boolean
+function Event:query() end
+
+---Waits for the event.
+function Event:synchronize() end
+
+---@class memlab.Mapping
+local Mapping = {}
+
+---Ends the mapping, and takes its bytes off the pool's figures.
+function Mapping:drop() end
+
+---True once it is dropped, or its device is closed.
+---@return boolean
+function Mapping:is_dropped() end
+
+---Its length in bytes.
+---@return integer
+function Mapping:size() end
+
+---Where it is on the device.
+---@return integer
+function Mapping:address() end
+
+---Its bytes as a string, on the host backend.
+---@param range memlab.Range?
+---@return string
+function Mapping:read(range) end
+
+---@class memlab.Scope
+local Scope = {}
+
+---Sets the event's flops. The last call before closing wins.
+---@param flops integer
+function Scope:set_flops(flops) end
+
+---Closes the scope and records its event. Inner scopes close first; a second close does nothing.
+function Scope:close() end
+
+---@class memlab.Profiler
+local Profiler = {}
+
+---Whether it is recording.
+---@return boolean
+function Profiler:is_active() end
+
+---Drops the events, and stays running or stopped.
+function Profiler:clear() end
+
+---Adds an event of your own, unless the profiler is stopped.
+---@param event memlab.OpEvent
+function Profiler:record(event) end
+
+---A copy of the events, in closing order, so that an inner scope precedes its outer one.
+---@return memlab.OpEvent[]
+function Profiler:events() end
+
+---One row per name, longest total time first.
+---@return memlab.Average[]
+function Profiler:key_averages() end
+
+---Writes the events as a file for Perfetto or chrome://tracing.
+---@param path string
+function Profiler:export_chrome_trace(path) end

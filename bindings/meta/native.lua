@@ -1,0 +1,54 @@
+---@meta memlab.native
+-- What bindings/native/ gives to memlab's own Lua. A function that does part of a public one's work
+-- has that one's name, which its errors then carry.
+
+---A list's children are its items, and a mapping's are its keys and values in turn.
+---@class memlab.YamlNode
+---@field kind "scalar"|"list"|"mapping"
+---@field line integer
+---@field text string
+---@field quoted boolean
+---@field [integer] memlab.YamlNode
+
+---@class memlab.Internal
+---@field device fun(settings: memlab.Settings, clock: integer): memlab.Device
+---@field reopen fun(device: memlab.Device, settings: memlab.Settings, clock: integer)
+---@field close fun(device: memlab.Device)
+---@field measure fun(device: memlab.Device): integer Opens a window.
+---@field end_measure fun(device: memlab.Device, window: integer): memlab.Peaks
+---@field torch_stats fun(device: memlab.Device): table
+---@field scope fun(name: string, options: table?, resolve_device: function): memlab.Scope
+---@field end_scope fun(scope: memlab.Scope): string? Gives the cause if it was out of order.
+---@field scope_depth fun(): integer
+---@field close_scopes_above fun(depth: integer)
+---@field start fun(profiler: memlab.Profiler)
+---@field stop fun(profiler: memlab.Profiler)
+---@field set_current_profiler fun(profiler: memlab.Profiler?)
+---@field virtual_now fun(clock: integer): integer
+---@field real_now fun(): integer
+---@field rewind fun(clock: integer)
+---@field sleep fun(duration: memlab.Duration, clock: integer, takes_real_time: boolean)
+---@field message fun(op: string, cause: string): string With the user's line and the trace.
+---@field unknown fun(kind: string, name: string, names: string[]): string With a suggestion.
+---@field nearest fun(name: string, names: string[]): string?
+---@field printable fun(text: string): string
+---@field width fun(text: string): integer In terminal columns.
+---@field print_json fun(value: any, sorted_keys: fun(map: table): string[])
+---@field parse_yaml fun(text: string): memlab.YamlNode[]?, string?, integer? Or a fault and line.
+
+---@class memlab.Native
+---@field api memlab
+---@field internal memlab.Internal
+---@field Device memlab.Device
+---@field Stream memlab.Stream
+---@field Event memlab.Event
+---@field Mapping memlab.Mapping
+---@field Scope memlab.Scope
+---@field Profiler memlab.Profiler
+---@field OutOfMemory table The metatable of such errors.
+---@field version string
+---@field own_chunk string How the chunk name of each embedded module starts.
+---@field untagged string
+local native
+
+return native

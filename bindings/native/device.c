@@ -1,0 +1,200 @@
+/* Device objects: opening, closing and finding them. */
+#include "native/binding.h"
+
+static const char objects_by_id; /* The key of a weak table. */
+
+const char *mlua_owner_name(lua_State *L, int index) {
+  lua_getfenv(L, index);
+  lua_getfield(L, -1, "name");
+  const char *name = lua_tostring(L, -1);
+  lua_pop(L, 2);
+  return name;
+}
+
+static ml_device check_open(lua_State *L, int index, const mlua_device *device) {
+  if (!ml_is_open(device->id)) mlua_raise(L, "device %s is closed", mlua_owner_name(L, index));
+  return device->id;
+}
+
+ml_device mlua_check_device(lua_State *L, int index) {
+  return check_open(L, index, mlua_check_object(L, index, &mlua_device_class));
+}
+
+ml_device mlua_check_owner(lua_State *L, int index) {
+  lua_getfenv(L, index);
+  lua_getfield(L, -1, "device");
+  const mlua_device *device = lua_touserdata(L, -1);
+  lua_pop(L, 2);
+  return check_open(L, index, device);
+}
+
+void mlua_share_owner(lua_State *L, int index) {
+  lua_getfenv(L, index);
+  lua_setfenv(L, -2);
+}
+
+void mlua_push_device(lua_State *L, ml_device device) {
+  mlua_get_private(L, &objects_by_id);
+  lua_pushnumber(L, device);
+  lua_rawget(L, -2);
+  lua_remove(L, -2);
+}
+
+/* To the runtime, 0 means the default, which is not what a script that writes it means. */
+static uint64_t opt_positive_size(lua_State *L, int index, const char *what) {
+  uint64_t bytes = mlua_opt_size(L, index, what, 0);
+  if (bytes == 0 && !lua_isnil(L, index)) mlua_raise(L, "%s must be more than 0 bytes", what);
+  return bytes;
+}
+
+static ml_device_config check_config(lua_State *L, int index) {
+  enum { NAME, BACKEND, CAPACITY, POLICY, OPTIONS, LIMIT, OVERHEAD, LINK, UNIFIED, CAN_ADOPT };
+  static const char *const keys[] = {"name",  "backend",  "capacity", "policy",  "options",
+                                     "limit", "overhead", "link",     "unified", "can_adopt"};
+  int value = MLUA_UNPACK(L, index, keys);
+  return (ml_device_config){
+      .name = mlua_opt_text(L, value + NAME, "name"),
+      .backend = mlua_opt_text(L, value + BACKEND, "backend"),
+      .capacity = opt_positive_size(L, value + CAPACITY, "capacity"),
+      .policy = mlua_opt_text(L, value + POLICY, "policy"),
+      .options = mlua_opt_text(L, value + OPTIONS, "options"),
+      .limit = opt_positive_size(L, value + LIMIT, "limit"),
+      .overhead = mlua_opt_size(L, value + OVERHEAD, "overhead", 0),
+      .link = mlua_opt_text(L, value + LINK, "link"),
+      .unified = mlua_opt_boolean(L, value + UNIFIED, "unified", false),
+      .cannot_adopt = !mlua_opt_boolean(L, value + CAN_ADOPT, "can_adopt", true),
+  };
+}
+
+static void open_into(lua_State *L, int object, const ml_device_config *config) {
+  mlua_device *device = lua_touserdata(L, object);
+  mlua_check(L, ml_device_open(config, &device->id));
+  mlua_get_private(L, &objects_by_id);
+  lua_pushnumber(L, device->id);
+  lua_pushvalue(L, object);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
+}
+
+static int open_device(lua_State *L) {
+  ml_virtual_clock clock = (ml_virtual_clock)luaL_checkinteger(L, 2);
+  ml_device_config config = check_config(L, 1);
+  config.clock = clock;
+  mlua_new_object(L, &mlua_device_class, sizeof(mlua_device));
+  int object = lua_gettop(L);
+  lua_newtable(L);
+  lua_pushvalue(L, object);
+  lua_setfield(L, -2, "device");
+  mlua_set_text(L, "name", config.name ? config.name : "unnamed");
+  lua_setfenv(L, object);
+  mlua_push_stream(L, object, 0);
+  lua_pop(L, 1);
+  open_into(L, object, &config);
+  return 1;
+}
+
+/* Puts a fresh device, with as many streams, behind the same object. */
+static int reopen(lua_State *L) {
+  mlua_device *device = mlua_check_object(L, 1, &mlua_device_class);
+  ml_virtual_clock clock = (ml_virtual_clock)luaL_checkinteger(L, 3);
+  ml_device_config config = check_config(L, 2);
+  config.clock = clock;
+  if (ml_is_open(device->id)) ml_device_close(device->id);
+  open_into(L, 1, &config);
+  lua_getfenv(L, 1);
+  ml_stream stream;
+  for (size_t streams = lua_objlen(L, -1); streams > 1; streams--)
+    mlua_check(L, ml_stream_create(device->id, &stream));
+  return 0;
+}
+
+static int close_device(lua_State *L) {
+  const mlua_device *device = mlua_check_object(L, 1, &mlua_device_class);
+  if (ml_is_open(device->id)) ml_device_close(device->id);
+  return 0;
+}
+
+static int is_open(lua_State *L) {
+  const mlua_device *device = mlua_check_object(L, 1, &mlua_device_class);
+  lua_pushboolean(L, ml_is_open(device->id));
+  return 1;
+}
+
+static int name(lua_State *L) {
+  mlua_check_object(L, 1, &mlua_device_class);
+  lua_pushstring(L, mlua_owner_name(L, 1));
+  return 1;
+}
+
+static int settings(lua_State *L) {
+  ml_device_config config;
+  mlua_check(L, ml_device_get_config(mlua_check_device(L, 1), &config));
+  lua_newtable(L);
+  mlua_set_text(L, "options", config.options);
+  mlua_set_text(L, "name", mlua_owner_name(L, 1));
+  mlua_set_text(L, "backend", config.backend);
+  mlua_set_text(L, "policy", config.policy);
+  mlua_set_text(L, "link", config.link);
+  mlua_set_number(L, "capacity", (double)config.capacity);
+  mlua_set_number(L, "overhead", (double)config.overhead);
+  if (config.limit) mlua_set_number(L, "limit", (double)config.limit);
+  lua_pushboolean(L, config.unified);
+  lua_setfield(L, -2, "unified");
+  lua_pushboolean(L, !config.cannot_adopt);
+  lua_setfield(L, -2, "can_adopt");
+  return 1;
+}
+
+static int to_string(lua_State *L) {
+  const mlua_device *device = mlua_check_object(L, 1, &mlua_device_class);
+  const char *device_name = mlua_owner_name(L, 1);
+  ml_device_config config;
+  if (ml_device_get_config(device->id, &config) == ML_OK)
+    lua_pushfstring(L, "device %s (%s, %s)", device_name, ml_format_size(config.capacity).text,
+                    config.policy);
+  else
+    lua_pushfstring(L, "device %s (closed)", device_name);
+  return 1;
+}
+
+static int is_backend_available(lua_State *L) {
+  lua_pushboolean(L, ml_is_backend_available(mlua_check_text(L, 1, "the backend's name")));
+  return 1;
+}
+
+static int push_registry(lua_State *L, const char *name_at(size_t index)) {
+  lua_newtable(L);
+  for (size_t i = 0; name_at(i); i++) {
+    lua_pushstring(L, name_at(i));
+    mlua_append(L);
+  }
+  return 1;
+}
+
+static int backends(lua_State *L) { return push_registry(L, ml_backend_name); }
+static int policies(lua_State *L) { return push_registry(L, ml_policy_name); }
+static int cards(lua_State *L) { return push_registry(L, ml_card_name); }
+
+const mlua_class mlua_device_class = {"Device", "a device", to_string, close_device};
+
+void mlua_add_device(lua_State *L) {
+  static const mlua_function api[] = {{"is_backend_available", is_backend_available},
+                                      {"backends", backends},
+                                      {"policies", policies},
+                                      {"cards", cards},
+                                      {0}};
+  static const mlua_function internal[] = {
+      {"device", open_device}, {"reopen", reopen}, {"close", close_device}, {0}};
+  static const mlua_function methods[] = {
+      {"is_open", is_open}, {"name", name}, {"settings", settings}, {0}};
+  mlua_add_class(L, &mlua_device_class);
+  mlua_add_functions(L, "api", api);
+  mlua_add_functions(L, "internal", internal);
+  mlua_add_functions(L, "Device", methods);
+
+  lua_newtable(L);
+  lua_newtable(L);
+  mlua_set_text(L, "__mode", "v");
+  lua_setmetatable(L, -2);
+  mlua_set_private(L, &objects_by_id);
+}

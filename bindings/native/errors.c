@@ -1,0 +1,132 @@
+#include <stdarg.h>
+#include <string.h>
+
+#include "native/binding.h"
+
+static bool is_users_line(const lua_Debug *frame) {
+  return frame->currentline > 0 &&
+         strncmp(frame->source, MLUA_OWN_CHUNK, strlen(MLUA_OWN_CHUNK)) != 0 &&
+         !strstr(frame->source, "/luassert/");
+}
+
+static void push_position(lua_State *L) {
+  lua_Debug frame;
+  for (int level = 0; lua_getstack(L, level, &frame); level++) {
+    lua_getinfo(L, "Sl", &frame);
+    if (!is_users_line(&frame)) continue;
+    const char *file = frame.source[0] == '@' ? frame.source + 1 : frame.short_src;
+    lua_pushfstring(L, "%s:%d: ", file, frame.currentline);
+    return;
+  }
+  lua_pushliteral(L, "");
+}
+
+void mlua_push_message(lua_State *L, const char *op, const char *cause) {
+  /* Copied at once: a finalizer run by a later push could fail, and so replace the last error. */
+  luaL_Buffer text;
+  luaL_buffinit(L, &text);
+  luaL_addstring(&text, op);
+  luaL_addstring(&text, ": ");
+  luaL_addstring(&text, cause);
+  if (*ml_error_context_trace()) {
+    luaL_addstring(&text, " [trace=");
+    luaL_addstring(&text, ml_error_context_trace());
+    luaL_addstring(&text, "]");
+  }
+  luaL_pushresult(&text);
+  push_position(L);
+  lua_insert(L, -2);
+  lua_concat(L, 2);
+}
+
+const char *mlua_op(lua_State *L) { return lua_tostring(L, lua_upvalueindex(1)); }
+
+void mlua_raise(lua_State *L, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *cause = lua_pushvfstring(L, format, arguments);
+  va_end(arguments);
+  mlua_push_message(L, mlua_op(L), cause);
+  lua_error(L);
+  __builtin_unreachable();
+}
+
+static const char *describe(lua_State *L, int index) {
+  switch (lua_type(L, index)) {
+  case LUA_TNONE:
+  case LUA_TNIL: return "nil";
+  case LUA_TBOOLEAN: return lua_toboolean(L, index) ? "true" : "false";
+  case LUA_TNUMBER: return lua_pushfstring(L, "%f", lua_tonumber(L, index));
+  case LUA_TSTRING: return lua_pushfstring(L, "'%s'", lua_tostring(L, index));
+  case LUA_TUSERDATA:
+    if (luaL_callmeta(L, index, "__tostring") && lua_isstring(L, -1)) return lua_tostring(L, -1);
+    return "a userdata";
+  default: return lua_pushfstring(L, "a %s", luaL_typename(L, index));
+  }
+}
+
+void mlua_raise_expected(lua_State *L, int index, const char *what, const char *expected) {
+  mlua_raise(L, "%s must be %s, not %s", what, expected, describe(L, index));
+}
+
+static int message(lua_State *L) {
+  mlua_push_message(L, luaL_checkstring(L, 1), luaL_checkstring(L, 2));
+  return 1;
+}
+
+/* The strings of the list at `index`, which keeps them alive. */
+static ml_names check_names(lua_State *L, int index) {
+  luaL_checktype(L, index, LUA_TTABLE);
+  size_t count = lua_objlen(L, index);
+  const char **names = lua_newuserdata(L, count * sizeof *names);
+  for (size_t i = 0; i < count; i++) {
+    lua_rawgeti(L, index, (int)i + 1);
+    names[i] = mlua_check_text(L, lua_gettop(L), "a name");
+    lua_pop(L, 1);
+  }
+  return ml_name_list(names, count);
+}
+
+static int unknown(lua_State *L) {
+  const char *kind = luaL_checkstring(L, 1), *name = luaL_checkstring(L, 2);
+  ml_fail_unknown(check_names(L, 3), kind, name);
+  lua_pushstring(L, ml_last_error_cause());
+  return 1;
+}
+
+static int nearest(lua_State *L) {
+  const char *name = luaL_checkstring(L, 1);
+  lua_pushstring(L, ml_nearest_name(check_names(L, 2), name));
+  return 1;
+}
+
+static int push_frame(lua_State *L) {
+  mlua_check(L, ml_error_context_push(mlua_check_text(L, 1, "the name")));
+  return 0;
+}
+
+static int pop_frame(lua_State *L) {
+  (void)L;
+  ml_error_context_pop();
+  return 0;
+}
+
+static int reset_frames(lua_State *L) {
+  (void)L;
+  ml_error_context_reset();
+  return 0;
+}
+
+static int trace(lua_State *L) {
+  lua_pushstring(L, ml_error_context_trace());
+  return 1;
+}
+
+void mlua_add_errors(lua_State *L) {
+  static const mlua_function internal[] = {
+      {"message", message}, {"unknown", unknown}, {"nearest", nearest}, {0}};
+  static const mlua_function context[] = {
+      {"push", push_frame}, {"pop", pop_frame}, {"reset", reset_frames}, {"trace", trace}, {0}};
+  mlua_add_functions(L, "internal", internal);
+  mlua_add_functions(L, "api.error_context", context);
+}

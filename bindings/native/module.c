@@ -1,0 +1,23 @@
+#include "native/binding.h"
+
+int mlua_open_native(lua_State *L) {
+  lua_newtable(L);
+  mlua_add_errors(L);
+  mlua_add_units(L);
+  mlua_add_clock(L);
+  mlua_add_device(L);
+  mlua_add_stream(L);
+  mlua_add_pool(L);
+  mlua_add_contents(L);
+  mlua_add_mapping(L);
+  mlua_add_telemetry(L);
+  mlua_add_inspect(L);
+  mlua_add_profiler(L);
+  mlua_add_scope(L);
+  mlua_add_text(L);
+  mlua_add_json(L);
+  mlua_add_yaml(L);
+  mlua_set_text(L, "version", ML_VERSION);
+  mlua_set_text(L, "own_chunk", MLUA_OWN_CHUNK);
+  return 1;
+}

@@ -1,0 +1,113 @@
+/* Allocating and freeing, and the out-of-memory error. */
+#include "native/binding.h"
+
+static const char out_of_memory_metatable;
+
+static void push_out_of_memory(lua_State *L, uint64_t bytes) {
+  mlua_push_message(L, mlua_op(L), ml_last_error_cause());
+  ml_device device = mlua_check_device(L, 1);
+  ml_pool_stats stats;
+  uint64_t largest;
+  mlua_check(L, ml_memory_stats(device, &stats));
+  mlua_check(L, ml_largest_free_block(device, &largest));
+
+  lua_newtable(L);
+  lua_insert(L, -2);
+  lua_setfield(L, -2, "message");
+  mlua_set_text(L, "kind", ml_status_name(ML_OUT_OF_MEMORY));
+  mlua_set_text(L, "device", mlua_owner_name(L, 1));
+  mlua_set_text(L, "trace", ml_error_context_trace());
+  mlua_set_number(L, "requested_bytes", (double)bytes);
+  mlua_set_number(L, "free_bytes", (double)stats.device_free_bytes);
+  mlua_set_number(L, "cached_bytes", (double)stats.cached_bytes);
+  mlua_set_number(L, "inflight_bytes", (double)stats.inflight_bytes);
+  mlua_set_number(L, "largest_free_block_bytes", (double)largest);
+  mlua_get_private(L, &out_of_memory_metatable);
+  lua_setmetatable(L, -2);
+}
+
+void mlua_check_request(lua_State *L, ml_status status, uint64_t bytes) {
+  if (status == ML_OUT_OF_MEMORY) {
+    push_out_of_memory(L, bytes);
+    lua_error(L);
+  }
+  mlua_check(L, status);
+}
+
+static ml_alloc_options check_alloc_options(lua_State *L, int index) {
+  enum { TAG, STREAM };
+  static const char *const keys[] = {"tag", "stream"};
+  if (lua_gettop(L) < index) return (ml_alloc_options){0};
+  int value = MLUA_UNPACK(L, index, keys);
+  return (ml_alloc_options){
+      .tag = mlua_opt_text(L, value + TAG, "tag"),
+      .stream = lua_isnil(L, value + STREAM) ? 0 : mlua_check_stream(L, value + STREAM),
+  };
+}
+
+static int request(lua_State *L, bool may_fail) {
+  ml_device device = mlua_check_device(L, 1);
+  uint64_t bytes = mlua_check_size(L, 2, "size");
+  ml_alloc_options options = check_alloc_options(L, 3);
+  ml_block block = ML_NULL_BLOCK;
+  ml_status status = ml_alloc(device, bytes, &options, &block);
+  if (may_fail && status == ML_OUT_OF_MEMORY) {
+    lua_pushnil(L);
+    push_out_of_memory(L, bytes);
+    return 2;
+  }
+  mlua_check_request(L, status, bytes);
+  lua_pushnumber(L, (double)block);
+  return 1;
+}
+
+static int alloc(lua_State *L) { return request(L, false); }
+static int try_alloc(lua_State *L) { return request(L, true); }
+
+static int free_block(lua_State *L) {
+  ml_device device = mlua_check_device(L, 1);
+  if (lua_type(L, 3) == LUA_TNUMBER) mlua_raise(L, "it takes one block; see free_all for many");
+  mlua_check(L, ml_free(device, mlua_check_block(L, 2)));
+  return 0;
+}
+
+static int free_all(lua_State *L) {
+  static const char *const keys[] = {"tag"};
+  ml_device device = mlua_check_device(L, 1);
+  const char *tag = mlua_opt_text(L, MLUA_UNPACK(L, 2, keys), "tag");
+  uint64_t count, bytes;
+  mlua_check(L, ml_free_all(device, tag, &count, &bytes));
+  lua_pushnumber(L, (double)count);
+  lua_pushnumber(L, (double)bytes);
+  return 2;
+}
+
+static int record_stream(lua_State *L) {
+  ml_device device = mlua_check_device(L, 1);
+  ml_block block = mlua_check_block(L, 2);
+  mlua_check(L, ml_record_stream(device, block, mlua_check_stream(L, 3)));
+  return 0;
+}
+
+static int release_cached_memory(lua_State *L) {
+  uint64_t bytes;
+  mlua_check(L, ml_release_cached_memory(mlua_check_device(L, 1), &bytes));
+  lua_pushnumber(L, (double)bytes);
+  return 1;
+}
+
+void mlua_add_pool(lua_State *L) {
+  static const mlua_function methods[] = {{"alloc", alloc},
+                                          {"try_alloc", try_alloc},
+                                          {"free", free_block},
+                                          {"free_all", free_all},
+                                          {"record_stream", record_stream},
+                                          {"release_cached_memory", release_cached_memory},
+                                          {0}};
+  mlua_add_functions(L, "Device", methods);
+
+  lua_newtable(L); /* Its metamethods are written in Lua. */
+  lua_pushvalue(L, -1);
+  mlua_set_private(L, &out_of_memory_metatable);
+  lua_setfield(L, -2, "OutOfMemory");
+}

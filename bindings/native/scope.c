@@ -1,0 +1,201 @@
+/* Scope objects. The runtime links open scopes by address, so the Lua state keeps each one, and its
+ * profiler, alive until it closes. */
+#include <string.h>
+
+#include "native/binding.h"
+
+typedef struct scope_object {
+  const mlua_class *class;
+  ml_scope scope;
+  struct scope_object *outer;
+  mlua_profiler *sink;
+  const lua_State *coroutine;
+  bool is_open;
+  bool has_ended; /* Its function is over, so it closes as soon as it is innermost. */
+  const char *name;
+  int64_t shape[]; /* And then the name. */
+} scope_object;
+
+/* Its environment holds the scope at depth d in slot 2d - 1, and that scope's profiler in 2d. */
+typedef struct scope_stack {
+  scope_object *innermost;
+  size_t depth;
+} scope_stack;
+
+static const char the_stack;
+
+static int to_string(lua_State *L);
+static const mlua_class scope_class = {"Scope", "a scope", to_string, NULL};
+
+/* Pushes the stack's environment. */
+static scope_stack *push_anchors(lua_State *L) {
+  mlua_get_private(L, &the_stack);
+  scope_stack *stack = lua_touserdata(L, -1);
+  lua_getfenv(L, -1);
+  lua_remove(L, -2);
+  return stack;
+}
+
+static void set_anchors(lua_State *L, int anchors, size_t depth, int scope, int profiler) {
+  lua_pushvalue(L, scope);
+  lua_rawseti(L, anchors, (int)(2 * depth - 1));
+  lua_pushvalue(L, profiler);
+  lua_rawseti(L, anchors, (int)(2 * depth));
+}
+
+/* Closes each innermost scope that has ended. */
+static ml_status close_ended(lua_State *L) {
+  scope_stack *stack = push_anchors(L);
+  lua_pushnil(L);
+  int nil = lua_gettop(L);
+  ml_status first_failure = ML_OK;
+  for (scope_object *scope; (scope = stack->innermost) && scope->has_ended;) {
+    ml_status status = ml_scope_close(&scope->scope);
+    if (first_failure == ML_OK) first_failure = status;
+    scope->is_open = false;
+    if (scope->sink) scope->sink->open_scopes--;
+    stack->innermost = scope->outer;
+    set_anchors(L, nil - 1, stack->depth--, nil, nil);
+  }
+  lua_pop(L, 2);
+  return first_failure;
+}
+
+static scope_stack *get_stack(lua_State *L) {
+  scope_stack *stack = push_anchors(L);
+  lua_pop(L, 1);
+  return stack;
+}
+
+void mlua_close_scopes_above(lua_State *L, size_t depth) {
+  const scope_stack *stack = get_stack(L);
+  scope_object *scope = stack->innermost;
+  for (size_t level = stack->depth; level > depth; level--, scope = scope->outer)
+    scope->has_ended = true;
+  close_ended(L);
+}
+
+/* Anything but a device object goes through the Lua function at `resolver`. With no profiler, a
+ * scope that names no device needs none, and none is opened for it. */
+static ml_device check_scope_device(lua_State *L, int index, int resolver) {
+  if (!mlua_test_object(L, index, &mlua_device_class)) {
+    if (lua_isnil(L, index) && !ml_profiler_is_active(ml_current_profiler())) return ML_NO_DEVICE;
+    lua_pushvalue(L, resolver);
+    lua_pushvalue(L, index);
+    lua_call(L, 1, 1);
+    lua_replace(L, index);
+  }
+  return mlua_check_device(L, index);
+}
+
+static int open_scope(lua_State *L) {
+  enum { DEVICE, DTYPE, SHAPE, FLOPS };
+  static const char *const keys[] = {"device", "dtype", "shape", "flops"};
+  const char *name = mlua_check_text(L, 1, "name");
+  int value = MLUA_UNPACK(L, 2, keys);
+  ml_device device = check_scope_device(L, value + DEVICE, 3);
+  ml_dtype dtype = mlua_opt_dtype(L, value + DTYPE);
+  size_t rank = mlua_check_rank(L, value + SHAPE);
+  uint64_t flops = lua_isnil(L, value + FLOPS) ? 0 : mlua_check_whole(L, value + FLOPS, "flops");
+
+  size_t name_bytes = strlen(name) + 1;
+  scope_object *scope =
+      mlua_new_object(L, &scope_class, sizeof *scope + rank * sizeof *scope->shape + name_bytes);
+  int object = lua_gettop(L);
+  mlua_read_shape(L, value + SHAPE, scope->shape, rank);
+  scope->name = memcpy(scope->shape + rank, name, name_bytes);
+  scope->coroutine = L;
+  scope->sink = mlua_push_current_profiler(L);
+  scope_stack *stack = push_anchors(L);
+  set_anchors(L, object + 2, stack->depth + 1, object, object + 1);
+
+  mlua_check(L, ml_scope_open_full(&scope->scope, scope->name, device, dtype, scope->shape, rank));
+  ml_scope_set_flops(&scope->scope, (int64_t)flops);
+  scope->is_open = true;
+  if (scope->sink) scope->sink->open_scopes++;
+  scope->outer = stack->innermost;
+  stack->innermost = scope;
+  stack->depth++;
+  lua_settop(L, object);
+  return 1;
+}
+
+static const char *push_out_of_order(lua_State *L, const scope_object *scope,
+                                     const scope_object *inner) {
+  return lua_pushfstring(L, "scope '%s' closed out of order: '%s' is still open inside it",
+                         scope->name, inner->name);
+}
+
+static int close_scope(lua_State *L) {
+  scope_object *scope = mlua_check_object(L, 1, &scope_class);
+  if (!scope->is_open) return 0;
+  const scope_object *innermost = get_stack(L)->innermost;
+  if (innermost != scope) mlua_raise(L, "%s", push_out_of_order(L, scope, innermost));
+  scope->has_ended = true;
+  mlua_check(L, close_ended(L));
+  return 0;
+}
+
+/* A scope's function is over, so the scope must end whatever is open inside it. What the function
+ * itself left open ends too; another coroutine's scopes are left to close in their own time.
+ * Returns the cause if that was out of order. */
+static int end_scope(lua_State *L) {
+  scope_object *scope = mlua_check_object(L, 1, &scope_class);
+  if (!scope->is_open) return 0;
+  scope_object *innermost = get_stack(L)->innermost;
+  bool is_out_of_order = innermost != scope;
+  for (scope_object *inner = innermost; inner != scope; inner = inner->outer)
+    inner->has_ended |= inner->coroutine == scope->coroutine;
+  scope->has_ended = true;
+  if (is_out_of_order) push_out_of_order(L, scope, innermost);
+  mlua_check(L, close_ended(L));
+  return is_out_of_order;
+}
+
+static int set_flops(lua_State *L) {
+  scope_object *scope = mlua_check_object(L, 1, &scope_class);
+  ml_scope_set_flops(&scope->scope, (int64_t)mlua_check_whole(L, 2, "flops"));
+  return 0;
+}
+
+static int scope_depth(lua_State *L) {
+  lua_pushnumber(L, (double)get_stack(L)->depth);
+  return 1;
+}
+
+static int close_scopes_above(lua_State *L) {
+  mlua_close_scopes_above(L, mlua_check_whole(L, 1, "depth"));
+  return 0;
+}
+
+static int close_every_scope(lua_State *L) {
+  mlua_close_scopes_above(L, 0);
+  return 0;
+}
+
+static int to_string(lua_State *L) {
+  const scope_object *scope = mlua_check_object(L, 1, &scope_class);
+  lua_pushfstring(L, "scope '%s' (%s)", scope->name, scope->is_open ? "open" : "closed");
+  return 1;
+}
+
+void mlua_add_scope(lua_State *L) {
+  static const mlua_function internal[] = {{"scope", open_scope},
+                                           {"end_scope", end_scope},
+                                           {"scope_depth", scope_depth},
+                                           {"close_scopes_above", close_scopes_above},
+                                           {0}};
+  static const mlua_function methods[] = {{"close", close_scope}, {"set_flops", set_flops}, {0}};
+  mlua_add_class(L, &scope_class);
+  mlua_add_functions(L, "internal", internal);
+  mlua_add_functions(L, "Scope", methods);
+
+  *(scope_stack *)lua_newuserdata(L, sizeof(scope_stack)) = (scope_stack){0};
+  lua_newtable(L);
+  lua_setfenv(L, -2);
+  lua_newtable(L);
+  lua_pushcfunction(L, close_every_scope);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  mlua_set_private(L, &the_stack);
+}

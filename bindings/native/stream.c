@@ -1,0 +1,155 @@
+/* Stream and event objects. */
+#include "native/binding.h"
+
+typedef struct stream_object {
+  const mlua_class *class;
+  const mlua_device *device; /* Kept alive by the shared environment. */
+  uint32_t number;
+} stream_object;
+
+typedef struct event_object {
+  const mlua_class *class;
+  ml_event event;
+} event_object;
+
+static int stream_to_string(lua_State *L);
+static int event_to_string(lua_State *L);
+static const mlua_class stream_class = {"Stream", "a stream", stream_to_string, NULL};
+static const mlua_class event_class = {"Event", "an event", event_to_string, NULL};
+
+ml_stream mlua_check_stream(lua_State *L, int index) {
+  const stream_object *stream = mlua_check_object(L, index, &stream_class);
+  if (!ml_is_open(stream->device->id)) mlua_check_owner(L, index);
+  return ml_default_stream(stream->device->id) + stream->number;
+}
+
+static ml_event check_event(lua_State *L, int index) {
+  const event_object *object = mlua_check_object(L, index, &event_class);
+  mlua_check_owner(L, index);
+  return object->event;
+}
+
+void mlua_push_stream(lua_State *L, int device_index, uint32_t number) {
+  lua_getfenv(L, device_index);
+  lua_rawgeti(L, -1, (int)number + 1);
+  if (lua_isnil(L, -1)) {
+    lua_pop(L, 1);
+    stream_object *stream = mlua_new_object(L, &stream_class, sizeof *stream);
+    stream->device = lua_touserdata(L, device_index);
+    stream->number = number;
+    mlua_share_owner(L, device_index);
+    lua_pushvalue(L, -1);
+    lua_rawseti(L, -3, (int)number + 1);
+  }
+  lua_remove(L, -2);
+}
+
+static int create_stream(lua_State *L) {
+  ml_stream stream;
+  mlua_check(L, ml_stream_create(mlua_check_device(L, 1), &stream));
+  mlua_push_stream(L, 1, ml_stream_index(stream));
+  return 1;
+}
+
+static int default_stream(lua_State *L) {
+  mlua_check_device(L, 1);
+  mlua_push_stream(L, 1, 0);
+  return 1;
+}
+
+static int synchronize_device(lua_State *L) {
+  mlua_check(L, ml_device_synchronize(mlua_check_device(L, 1)));
+  return 0;
+}
+
+static int launch(lua_State *L) {
+  ml_stream stream = mlua_check_stream(L, 1);
+  mlua_check(L, ml_stream_launch(stream, mlua_check_duration(L, 2, "duration")));
+  return 0;
+}
+
+/* A block of any open device. */
+static ml_block check_copy_end(lua_State *L, int index) {
+  ml_block block = mlua_check_block(L, index);
+  if (block == ML_NULL_BLOCK) mlua_raise(L, "the null block holds no memory");
+  if (ml_block_device(block) == ML_NO_DEVICE) mlua_raise(L, "the block is of no open device");
+  return block;
+}
+
+static int copy(lua_State *L) {
+  enum { SIZE, OFFSET, TO_OFFSET, FROM_OFFSET };
+  static const char *const keys[] = {"size", "offset", "to_offset", "from_offset"};
+  ml_stream stream = mlua_check_stream(L, 1);
+  ml_copy wanted = {.to = check_copy_end(L, 2), .from = check_copy_end(L, 3)};
+  int value = MLUA_UNPACK(L, 4, keys);
+  uint64_t offset = mlua_opt_size(L, value + OFFSET, "offset", 0);
+  wanted.to_offset = mlua_opt_size(L, value + TO_OFFSET, "to_offset", offset);
+  wanted.from_offset = mlua_opt_size(L, value + FROM_OFFSET, "from_offset", offset);
+  wanted.bytes = mlua_opt_extent(L, value + SIZE, ml_block_device(wanted.from), wanted.from,
+                                 wanted.from_offset);
+  mlua_check(L, ml_stream_copy(stream, &wanted));
+  return 0;
+}
+
+static int record(lua_State *L) {
+  ml_stream stream = mlua_check_stream(L, 1);
+  event_object *object = mlua_new_object(L, &event_class, sizeof *object);
+  mlua_share_owner(L, 1);
+  mlua_check(L, ml_stream_record(stream, &object->event));
+  return 1;
+}
+
+static int wait_for(lua_State *L) {
+  ml_stream stream = mlua_check_stream(L, 1);
+  mlua_check(L, ml_stream_wait(stream, check_event(L, 2)));
+  return 0;
+}
+
+static int synchronize_stream(lua_State *L) {
+  mlua_check(L, ml_stream_synchronize(mlua_check_stream(L, 1)));
+  return 0;
+}
+
+static int query(lua_State *L) {
+  bool complete;
+  mlua_check(L, ml_event_query(check_event(L, 1), &complete));
+  lua_pushboolean(L, complete);
+  return 1;
+}
+
+static int synchronize_event(lua_State *L) {
+  mlua_check(L, ml_event_synchronize(check_event(L, 1)));
+  return 0;
+}
+
+static int stream_to_string(lua_State *L) {
+  const stream_object *stream = mlua_check_object(L, 1, &stream_class);
+  lua_pushfstring(L, "stream %d of %s", (int)stream->number, mlua_owner_name(L, 1));
+  return 1;
+}
+
+static int event_to_string(lua_State *L) {
+  const event_object *object = mlua_check_object(L, 1, &event_class);
+  lua_pushfstring(L, "event on stream %d of %s", (int)ml_stream_index(object->event.stream),
+                  mlua_owner_name(L, 1));
+  return 1;
+}
+
+void mlua_add_stream(lua_State *L) {
+  static const mlua_function device[] = {{"stream", create_stream},
+                                         {"default_stream", default_stream},
+                                         {"synchronize", synchronize_device},
+                                         {0}};
+  static const mlua_function stream[] = {{"launch", launch},
+                                         {"copy", copy},
+                                         {"record", record},
+                                         {"wait", wait_for},
+                                         {"synchronize", synchronize_stream},
+                                         {0}};
+  static const mlua_function event[] = {{"query", query}, {"synchronize", synchronize_event}, {0}};
+  mlua_add_class(L, &stream_class);
+  mlua_add_class(L, &event_class);
+  mlua_add_functions(L, "Device", device);
+  mlua_add_functions(L, "Stream", stream);
+  mlua_add_functions(L, "Event", event);
+}

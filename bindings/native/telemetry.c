@@ -1,0 +1,98 @@
+/* A device's figures, as plain tables. */
+#include "native/binding.h"
+
+#define SET_FIGURE(name) mlua_set_number(L, #name, (double)figures.name);
+
+static int memory_stats(lua_State *L) {
+  ml_pool_stats figures;
+  mlua_check(L, ml_memory_stats(mlua_check_device(L, 1), &figures));
+  lua_createtable(L, 0, sizeof figures / sizeof(uint64_t));
+  ML_POOL_STATS_FIELDS(SET_FIGURE)
+  mlua_set_text(L, "device_memory_source", ml_memory_source_name(figures.device_memory_source));
+  return 1;
+}
+
+static int counters(lua_State *L) {
+  ml_counters figures;
+  mlua_check(L, ml_get_stats(mlua_check_device(L, 1), &figures));
+  lua_createtable(L, 0, sizeof figures / sizeof(uint64_t));
+  ML_COUNTER_FIELDS(SET_FIGURE)
+  return 1;
+}
+
+static int push_peaks(lua_State *L, ml_peaks figures) {
+  lua_newtable(L);
+  ML_PEAKS_FIELDS(SET_FIGURE)
+  return 1;
+}
+
+static int lifetime_peaks(lua_State *L) {
+  ml_peaks peaks;
+  mlua_check(L, ml_lifetime_peaks(mlua_check_device(L, 1), &peaks));
+  return push_peaks(L, peaks);
+}
+
+static int open_window(lua_State *L) {
+  ml_window window;
+  mlua_check(L, ml_window_open(mlua_check_device(L, 1), &window));
+  lua_pushnumber(L, (double)window);
+  return 1;
+}
+
+static int close_window(lua_State *L) {
+  ml_device device = mlua_check_device(L, 1);
+  ml_peaks peaks;
+  mlua_check(L, ml_window_close(device, mlua_check_whole(L, 2, "window"), &peaks));
+  return push_peaks(L, peaks);
+}
+
+static int reset_peak_memory_stats(lua_State *L) {
+  mlua_check(L, ml_reset_peak_memory_stats(mlua_check_device(L, 1)));
+  return 0;
+}
+
+static int reset_peak(lua_State *L) {
+  mlua_check(L, ml_reset_peak(mlua_check_device(L, 1)));
+  return 0;
+}
+
+static void set_torch_stat(lua_State *L, const char *key, ml_torch_stat figures) {
+  lua_newtable(L);
+  SET_FIGURE(current)
+  SET_FIGURE(peak)
+  SET_FIGURE(allocated)
+  SET_FIGURE(freed)
+  lua_setfield(L, -2, key);
+}
+
+static void set_torch_pool_stat(lua_State *L, const char *key, const ml_torch_pool_stat *stat) {
+  lua_newtable(L);
+  set_torch_stat(L, "all", stat->all);
+  set_torch_stat(L, "small_pool", stat->small_pool);
+  set_torch_stat(L, "large_pool", stat->large_pool);
+  lua_setfield(L, -2, key);
+}
+
+static int torch_stats(lua_State *L) {
+  ml_torch_stats figures;
+  mlua_check(L, ml_get_torch_stats(mlua_check_device(L, 1), &figures));
+  lua_newtable(L);
+#define SET_POOL_STAT(name) set_torch_pool_stat(L, #name, &figures.name);
+#define SET_PLAIN_STAT(name) set_torch_stat(L, #name, figures.name);
+  ML_TORCH_POOL_STATS(SET_POOL_STAT)
+  ML_TORCH_PLAIN_STATS(SET_PLAIN_STAT)
+  ML_TORCH_COUNTS(SET_FIGURE)
+  SET_FIGURE(max_split_size)
+  return 1;
+}
+
+void mlua_add_telemetry(lua_State *L) {
+  static const mlua_function methods[] = {
+      {"memory_stats", memory_stats},     {"counters", counters},
+      {"lifetime_peaks", lifetime_peaks}, {"reset_peak_memory_stats", reset_peak_memory_stats},
+      {"reset_peak", reset_peak},         {0}};
+  static const mlua_function internal[] = {
+      {"measure", open_window}, {"end_measure", close_window}, {"torch_stats", torch_stats}, {0}};
+  mlua_add_functions(L, "Device", methods);
+  mlua_add_functions(L, "internal", internal);
+}
