@@ -9,7 +9,6 @@
 enum { FIRST_CAPACITY = 8 };
 
 ml_status ml_array_grow(void *items_pointer, size_t *capacity, size_t needed, size_t item_size) {
-  /* Growing by half, not doubling, keeps a 64-byte block record under 128 bytes with its slack. */
   size_t grown = ml_max(ml_max(needed, FIRST_CAPACITY), *capacity + *capacity / 2);
   void *items;
   memcpy(&items, items_pointer, sizeof items);

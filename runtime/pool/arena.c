@@ -3,7 +3,12 @@
 #include "core/error.h"
 #include "core/numbers.h"
 
-enum { GRAIN_BITS = 8, SUBCLASS_BITS = 5, WORD_BITS = 64 };
+enum { GRAIN_BITS = 8, SUBCLASS_BITS = 6, WORD_BITS = 64 };
+
+_Static_assert(ML_SIZE_LIMIT >> GRAIN_BITS >> (ML_ARENA_CLASSES >> SUBCLASS_BITS) >>
+                       (SUBCLASS_BITS - 1) ==
+                   0,
+               "every size has a class");
 
 /* Like a small float: an exponent, then the size's leading bits. It never falls as sizes rise. */
 static unsigned class_of(uint64_t size) {

@@ -1,6 +1,6 @@
 /* An arena indexes blocks by (size, address), to find the exact best fit without a scan.
  *
- * Sizes fall into classes, 32 to each power of two. Two levels of bitmap lead to the next class in
+ * Sizes fall into classes, 64 to each power of two. Two levels of bitmap lead to the next class in
  * use in constant time, and each class is a treap, so a thousand blocks of one size cost a
  * logarithm. Most classes hold one block or none. Zero-initialise to start. */
 #ifndef ML_POOL_ARENA_H
@@ -11,7 +11,7 @@
 /* No request is this large, and so none is larger once rounded. */
 #define ML_SIZE_LIMIT (UINT64_C(1) << 60)
 
-enum { ML_ARENA_WORDS = 25, ML_ARENA_CLASSES = 64 * ML_ARENA_WORDS };
+enum { ML_ARENA_WORDS = 48, ML_ARENA_CLASSES = 64 * ML_ARENA_WORDS };
 
 typedef struct ml_arena {
   uint64_t words_in_use;

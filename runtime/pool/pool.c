@@ -132,8 +132,10 @@ ml_status ml_pool_alloc(ml_pool *pool, ml_request request, ml_index *block) {
 }
 
 ml_status ml_pool_free(ml_pool *pool, ml_index block) {
-  ML_TRY(ml_inflight_arm(pool, block));
   ml_record *record = ml_pool_record(pool, block);
+  ml_records_prefetch(&pool->records, record->before);
+  ml_records_prefetch(&pool->records, record->after);
+  ML_TRY(ml_inflight_arm(pool, block));
   if (record->held.tag != ML_NO_TAG)
     ml_list_remove(&pool->tags.items[record->held.tag].live, pool->records.items, block);
   take_back(pool, record);

@@ -1,19 +1,26 @@
 #include "pool/records.h"
 
-#include <stdlib.h>
-
 #include "core/error.h"
 
 #define MAX_RECORDS (1U << ML_INDEX_BITS)
 
-ml_status ml_records_init(ml_records *records, const ml_generations *inherited) {
-  *records = (ml_records){.inherited = inherited};
-  ML_TRY(ml_array_reserve(records, 1));
-  ml_array_push(records, (ml_record){.state = ML_SPARE});
+/* Growing by half, not doubling, keeps a record under 128 bytes with its share of the slack. */
+static ml_status append(ml_records *records, uint16_t generation) {
+  size_t used = records->count * sizeof(ml_record);
+  if (used == records->storage.bytes) {
+    ML_TRY(ml_pages_grow(&records->storage, used + used / 2 + sizeof(ml_record)));
+    records->items = records->storage.start;
+  }
+  records->items[records->count++] = (ml_record){.generation = generation, .state = ML_SPARE};
   return ML_OK;
 }
 
-void ml_records_destroy(ml_records *records) { free(records->items); }
+ml_status ml_records_init(ml_records *records, const ml_generations *inherited) {
+  *records = (ml_records){.inherited = inherited};
+  return append(records, 0);
+}
+
+void ml_records_destroy(ml_records *records) { ml_pages_release(&records->storage); }
 
 ml_status ml_records_bequeath(const ml_records *records, ml_generations *generations) {
   if (records->count > generations->count) {
@@ -29,10 +36,8 @@ ml_status ml_records_add_spares(ml_records *records, uint32_t needed) {
   while (records->spare_count < needed) {
     if (records->count == MAX_RECORDS)
       return ml_fail(ML_LIMIT_REACHED, "a pool holds at most %u blocks", MAX_RECORDS);
-    ML_TRY(ml_array_reserve(records, 1));
     ml_index index = (ml_index)records->count;
-    uint16_t generation = inherited && index < inherited->count ? inherited->items[index] : 0;
-    ml_array_push(records, (ml_record){.generation = generation});
+    ML_TRY(append(records, inherited && index < inherited->count ? inherited->items[index] : 0));
     ml_records_recycle(records, index);
   }
   return ML_OK;

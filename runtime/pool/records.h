@@ -6,6 +6,7 @@
 #define ML_POOL_RECORDS_H
 
 #include "core/array.h"
+#include "core/pages.h"
 
 typedef uint32_t ml_index;
 #define ML_NONE ((ml_index)0)
@@ -55,7 +56,8 @@ typedef ML_ARRAY(uint16_t) ml_generations;
 
 typedef struct ml_records {
   ml_record *items;
-  size_t count, capacity;
+  size_t count;
+  ml_pages storage;
   ml_index first_spare;
   uint32_t spare_count;
   const ml_generations *inherited; /* May be null. */
@@ -72,12 +74,19 @@ static inline ml_status ml_records_reserve(ml_records *records, uint32_t needed)
   return records->spare_count >= needed ? ML_OK : ml_records_add_spares(records, needed);
 }
 
+/* In a large pool a record is rarely in the processor's cache. Asking early for those that an
+ * operation is about to change lets their misses overlap. */
+static inline void ml_records_prefetch(const ml_records *records, ml_index index) {
+  __builtin_prefetch(&records->items[index], 1);
+}
+
 /* A loose record that is blank but for its generation. */
 static inline ml_index ml_records_take(ml_records *records) {
   ml_index index = records->first_spare;
   ml_record *record = &records->items[index];
   records->first_spare = record->next;
   records->spare_count--;
+  ml_records_prefetch(records, records->first_spare);
   *record = (ml_record){.generation = record->generation, .state = ML_LOOSE};
   return index;
 }

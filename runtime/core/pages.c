@@ -1,0 +1,40 @@
+#include "core/pages.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+
+#define HUGE_PAGE (2 * ML_MIB)
+
+/* Maps more than is needed, and gives back both ends. */
+static char *map_aligned(size_t bytes, size_t alignment, size_t page) {
+  size_t excess = alignment - page;
+  char *mapped =
+      mmap(NULL, bytes + excess, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return NULL;
+  size_t head = ml_round_up((uintptr_t)mapped, alignment) - (uintptr_t)mapped;
+  if (head > 0) munmap(mapped, head);
+  if (head < excess) munmap(mapped + head + bytes, excess - head);
+  return mapped + head;
+}
+
+ml_status ml_pages_grow(ml_pages *pages, size_t bytes) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE);
+  bytes = ml_round_up(bytes, page);
+  char *start = map_aligned(bytes, bytes >= HUGE_PAGE ? HUGE_PAGE : page, page);
+  if (!start) return ml_fail_no_host_memory();
+  if (pages->start &&
+      mremap(pages->start, pages->bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) != start) {
+    munmap(start, bytes);
+    return ml_fail_no_host_memory();
+  }
+  if (bytes >= HUGE_PAGE) madvise(start, bytes, MADV_HUGEPAGE);
+  *pages = (ml_pages){start, bytes};
+  return ML_OK;
+}
+
+void ml_pages_release(ml_pages *pages) {
+  if (pages->start) munmap(pages->start, pages->bytes);
+}
