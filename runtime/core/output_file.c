@@ -1,12 +1,14 @@
 #include "core/output_file.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/error.h"
+#include "memlab/clock.h"
 
 static ml_status fail_to_write(const char *path) {
   return ml_fail(ML_SYSTEM_ERROR, "cannot write %s: %s", path, strerror(errno));
@@ -24,7 +26,8 @@ static ml_status write_and_close(FILE *file, const char *path, ml_file_writer *w
 static ml_status replace(const char *path, const struct stat *old, ml_file_writer *writer,
                          void *context) {
   char *temporary;
-  if (asprintf(&temporary, "%s.%d.tmp", path, gettid()) < 0) return ml_fail_no_host_memory();
+  if (asprintf(&temporary, "%s.%d-%" PRIu64 ".tmp", path, gettid(), ml_real_now()) < 0)
+    return ml_fail_no_host_memory();
   FILE *file = fopen(temporary, "wxe");
   bool created = file != NULL;
   if (created && old) fchmod(fileno(file), old->st_mode & ACCESSPERMS);

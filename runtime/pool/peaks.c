@@ -16,9 +16,10 @@ void ml_peaks_reset(ml_peak_tracker *tracker, ml_peaks now) {
 }
 
 ml_status ml_peaks_open_window(ml_peak_tracker *tracker, ml_peaks now, ml_window *window) {
+  static _Atomic ml_window last_window; /* Of any device, so that none can close another's. */
   ML_TRY(ml_array_reserve(&tracker->windows, 1));
   ml_peaks_fold(tracker, now);
-  *window = ++tracker->last_window;
+  *window = atomic_fetch_add(&last_window, 1) + 1;
   ml_array_push(&tracker->windows, ((ml_open_window){*window, now}));
   return ML_OK;
 }

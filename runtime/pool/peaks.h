@@ -17,7 +17,6 @@ typedef struct ml_open_window {
 typedef struct ml_peak_tracker {
   ml_peaks recent, since_reset, lifetime;
   ML_ARRAY(ml_open_window) windows;
-  ml_window last_window;
 } ml_peak_tracker;
 
 static inline void ml_peaks_lift(ml_peaks *peaks, ml_peaks other) {

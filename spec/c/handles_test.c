@@ -190,3 +190,13 @@ TEST(a_visitor_may_close_the_device_that_it_is_visiting) {
   assert_ok(ml_visit_blocks(device, close_and_read_tag, &device));
   assert_false(ml_is_open(device));
 }
+
+TEST(a_window_of_one_device_cannot_close_anothers) {
+  ml_device first = open_sim(), second = open_sim();
+  ml_window of_first, of_second;
+  ml_peaks peaks;
+  assert_ok(ml_window_open(first, &of_first));
+  assert_ok(ml_window_open(second, &of_second));
+  assert_status(ml_window_close(second, of_first, &peaks), ML_INVALID_ARGUMENT);
+  assert_ok(ml_window_close(second, of_second, &peaks));
+}

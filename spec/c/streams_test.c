@@ -184,3 +184,14 @@ TEST_EVERY_POLICY(EVERY_BACKEND, two_devices_that_wait_and_copy_both_ways_do_not
   run_threads(2, wait_for_the_other_device, streams);
   assert_true(is_complete(event_on(streams[0])) && is_complete(event_on(streams[1])));
 }
+
+TEST(a_scopes_device_time_includes_waiting_for_another_device) {
+  ml_device producer = open_sim(), consumer = open_sim();
+  ml_profiler *profiler = start_profiling();
+  assert_ok(ml_stream_launch(ml_default_stream(producer), 5 * MILLISECOND));
+  ml_scope scope;
+  assert_ok(ml_scope_open(&scope, "wait", consumer, ML_DTYPE_NONE, NULL, 0));
+  assert_ok(ml_stream_wait(ml_default_stream(consumer), event_on(ml_default_stream(producer))));
+  assert_ok(ml_scope_close(&scope));
+  assert_int_equal(events_of(profiler).at[0].device_time_ns, 5 * MILLISECOND);
+}

@@ -114,14 +114,15 @@ ml_status ml_stream_record(ml_stream stream, ml_event *event) {
   ML_RETURN_LOCKED("record", ml_stream_device(stream), slot, record(slot, stream, event));
 }
 
-static ml_status queue_wait(const ml_slot *slot, ml_stream stream, const ml_slot *source,
-                            ml_mark mark) {
+static ml_status queue_wait(ml_slot *slot, ml_stream stream, const ml_slot *source, ml_mark mark) {
   ml_queue *queue;
   ML_TRY(queue_of(slot, stream, &queue));
   if (ops_of(slot) != ops_of(source))
     return ml_fail(ML_NOT_SUPPORTED, "a stream on %s cannot wait for an event on %s",
                    ops_of(slot)->name, ops_of(source)->name);
-  return ops_of(slot)->wait(queue, mark);
+  ML_TRY(ops_of(slot)->wait(queue, mark));
+  ml_atomic_lift(&slot->idle_at, queue->idle_at);
+  return ML_OK;
 }
 
 static ml_status wait_on_stream(ml_stream stream, const ml_slot *source, ml_mark mark) {
