@@ -1,4 +1,4 @@
--- Compiles Lua modules into a C file of bytecode, with memlab.reference made from their annotations.
+-- Compiles Lua modules into a C file of bytecode, with memlab.reference from their annotations.
 -- Usage: luajit embed.lua OUTPUT.c ANNOTATIONS.lua NAME=FILE...
 local gather_reference = dofile((arg[0]:gsub("embed%.lua$", "reference.lua")))
 

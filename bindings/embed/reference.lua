@@ -15,6 +15,8 @@ local RECEIVERS = {
   Random = "random",
 }
 
+local FUNCTION_ENTRY = "{ owner = %q, name = %q, signature = %q, text = %q, classes = { %s } },"
+
 ---@param comment string
 ---@return string[]
 local function classes_named_in(comment)
@@ -36,7 +38,7 @@ local function gather_functions(source, lines)
     if RECEIVERS[owner] then
       local words = ("\n" .. comment):gsub("\n%-%-%-@[^\n]*", ""):gsub("\n%-%-%-", "\n")
       local classes = classes_named_in(comment)
-      lines[#lines + 1] = ("{ owner = %q, name = %q, signature = %q, text = %q, classes = { %s } },"):format(
+      lines[#lines + 1] = FUNCTION_ENTRY:format(
         owner,
         name,
         RECEIVERS[owner] .. separator .. name .. parameters,

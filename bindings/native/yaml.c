@@ -27,7 +27,9 @@ static bool advance(reader *self) {
   const yaml_parser_t *parser = &self->parser;
   self->problem = parser->problem ? parser->problem : "out of memory";
   self->problem_line = parser->problem_mark.line + 1;
-  if (parser->context)
+  if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
+    self->problem = "found a tab, and YAML indents only with spaces";
+  else if (parser->context)
     self->problem = lua_pushfstring(self->L, "%s (%s from line %d)", self->problem, parser->context,
                                     (int)parser->context_mark.line + 1);
   if (parser->error == YAML_READER_ERROR) /* It knows only the byte. */

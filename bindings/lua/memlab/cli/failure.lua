@@ -44,6 +44,8 @@ end
 function failure.message(problem)
   if type(problem) == "string" then
     return with_suggestion(problem)
+  elseif errors.is_out_of_memory(problem) or errors.is_usage(problem) then
+    return tostring(problem)
   end
   local succeeded, shown = pcall(require "memlab.pretty", problem)
   return succeeded and shown or ("an error value of type %s"):format(type(problem))
@@ -53,9 +55,11 @@ end
 ---@param problem any
 function failure.print(problem)
   local lines = { "memlab: " .. failure.message(problem) }
-  for level, frame in ipairs(errors.frames(problem)) do
+  local frames = errors.frames(problem)
+  for level, frame in ipairs(frames) do
+    -- Lua shortens a long path in its own messages, from the front.
     local is_in_message = level == 1 and lines[1]:find(frame:sub(-20) .. ":", 1, true)
-    if not is_in_message and not frame:find "^prompt:" then
+    if not is_in_message and frame ~= frames[level - 1] and not frame:find "^prompt:" then
       lines[#lines + 1] = (level == 1 and "  at " or "  called from ") .. frame
     end
   end

@@ -79,12 +79,16 @@ return function(busted)
   end
 
   -- busted's "test" events fall inside before_each and after_each, but the suite's own hooks stand
-  -- outside them. Ours must be its first and its last, so the second waits for any --helper.
-  busted.before_each(enter)
-  busted.subscribe({ "suite", "start" }, function(_, run_number)
-    if run_number == 1 then
-      busted.after_each(leave)
-    end
+  -- outside them. Ours must be its first and its last, and last only one run of --repeat.
+  busted.subscribe({ "suite", "start" }, function(suite)
+    busted.before_each(enter)
+    busted.after_each(leave)
+    table.insert(suite.before_each, 1, table.remove(suite.before_each))
+    return nil, true
+  end)
+  busted.subscribe({ "suite", "end" }, function(suite)
+    table.remove(suite.before_each, 1)
+    table.remove(suite.after_each)
     return nil, true
   end)
 end

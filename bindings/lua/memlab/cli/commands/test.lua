@@ -77,12 +77,23 @@ local function intercept_arguments(prepare, wants_help)
   end
 end
 
+---Specs may require modules from the working folder. busted looks for MoonScript unasked, so that
+---look is settled first.
+local function search_working_folder()
+  if not pcall(require, "moonscript") then
+    package.preload.moonscript = function()
+      error "MoonScript is not installed"
+    end
+  end
+  experiment.search_folder "."
+end
+
 ---@param as_json boolean?
 local function prepare_suite(as_json)
   local busted = require "busted"
   require "memlab.spec.assertions"
   require "memlab.spec.isolation"(busted)
-  experiment.search_folder "."
+  search_working_folder()
   if as_json then
     for stage, is_diverted in pairs { start = true, ["end"] = false } do
       busted.subscribe({ "suite", stage }, function()

@@ -1,0 +1,60 @@
+require "spec.support.text"
+local shell = require "spec.support.shell"
+
+describe("the command line", function()
+  it("prints its version", function()
+    local result = shell.run "memlab --version"
+    assert.equal(0, result.status)
+    assert.matches("^memlab %d+%.%d+%.%d+", result.stdout)
+  end)
+
+  for _, command in ipairs { "run", "repl", "test" } do
+    it("describes " .. command .. " with an example", function()
+      assert.contains(shell.run("memlab --help").stdout, "   " .. command)
+      local result = shell.run("memlab " .. command .. " --help")
+      assert.equal(0, result.status)
+      assert.contains(result.stdout, "--capacity")
+      assert.contains(result.stdout, "Example:\n   memlab " .. command)
+    end)
+  end
+
+  local mistakes = {
+    { "", "Usage: memlab COMMAND" },
+    { "rnu a.lua", "unknown command 'rnu'; did you mean 'run'?" },
+    { "a.lua", "write `memlab run a.lua`" },
+    { "--json run a.lua", "the command comes before '--json'" },
+    { "run", "missing argument 'script'" },
+    { "run missing.lua", "cannot open missing.lua" },
+    { "run .", "cannot read ." },
+    { "run a.lua --polcy pytorch", "Did you mean '--policy'?" },
+    { "run a.lua --policy pytroch", "--policy: unknown policy 'pytroch'; did you mean 'pytorch'?" },
+    { "run a.lua --device hots", "--device: unknown device 'hots'; did you mean 'host'?" },
+    { "run a.lua --device cuda:0", "this build has no cuda backend" },
+    { "run a.lua --device t4", "'t4' is a card, so give it as the capacity" },
+    { "run a.lua --capacity 24GiG", "--capacity: in '24GiG': unknown size unit 'GiG'" },
+    { "run a.lua --capacity a100-40", "did you mean 'a100-40gb'?" },
+    { "run a.lua --capacity 0", "--capacity: capacity must be more than 0 bytes" },
+    { "run a.lua --capacity 1G --overhead 2G", "--overhead: an overhead of 2.00 GiB is more" },
+    { "run a.lua --options max_split_size_mb:128", "(the pytorch policy has it)" },
+    { "run a.lua --policy pytorch --options expandable_segments:True", "'expandable_segments'" },
+    { "run a.lua --fraction 0.5", "--fraction: memlab does not model" },
+    { "run a.lua --arg batch", "--arg: 'batch' is not of the form NAME=VALUE" },
+    { "repl --capacity lots", "unknown card 'lots'" },
+    { "test --policy none", "unknown policy 'none'" },
+  }
+  for _, mistake in ipairs(mistakes) do
+    local words, cause = unpack(mistake)
+    it(("refuses `%s` before running anything"):format(words), function()
+      local result = shell.run("memlab " .. words, { ["a.lua"] = "print 'ran'" })
+      assert.equal(2, result.status)
+      assert.contains(result.stderr, cause)
+      assert.equal("", result.stdout)
+    end)
+  end
+
+  it("fails if its output cannot be written", function()
+    local result = shell.run("memlab run a.lua >/dev/full", { ["a.lua"] = "" })
+    assert.equal(2, result.status)
+    assert.contains(result.stderr, "cannot write to standard output")
+  end)
+end)
