@@ -1,0 +1,120 @@
+-- Runs the snippets of the README and the manual, and checks that the manual keeps up with the code.
+--
+-- A block whose first line is a comment with a file name is saved under that name. Lua blocks are
+-- run. In a console block each `$` line is run, and must print what follows; `...` matches anything.
+require "spec.support.text"
+local dir = require "pl.dir"
+local ml = require "memlab"
+local path = require "pl.path"
+local reference = require "memlab.reference"
+local shell = require "spec.support.shell"
+local utils = require "pl.utils"
+
+local pages = { "README.md", unpack(dir.getfiles("docs", "*.md")) }
+
+local function read(page)
+  return assert(utils.readfile(page))
+end
+
+local function succeeds(folder, command)
+  local result = folder:run(command)
+  assert.equal(0, result.status, command .. "\n" .. result.stdout .. result.stderr)
+  return result.stdout
+end
+
+local runners = {}
+
+function runners.lua(folder, code)
+  local name = code:match "^%-%- (%S+%.lua)\n" or "snippet.lua"
+  folder:write(name, code)
+  succeeds(folder, (name:find "_spec" and "memlab test " or "memlab run ") .. name)
+end
+
+function runners.yaml(folder, code)
+  folder:write(assert(code:match "^# (%S+)\n"), code)
+end
+
+function runners.c(folder, code)
+  folder:write(assert(code:match "^// (%S+)\n"), code)
+end
+
+function runners.console(folder, code)
+  for _, exchange in ipairs { select(2, unpack(utils.split("\n" .. code, "\n$ ", true))) } do
+    local command, shown = exchange:match "^([^\n]*)\n(.-)\n?$"
+    local pattern = utils.escape(shown):gsub("%%%.%%%.%%%.", ".-")
+    -- A program that links a sanitized library has to be built with the same sanitizer.
+    local flags = folder:read("build/CMakeCache.txt"):match "MEMLAB_SANITIZE:STRING=(%S+)"
+    command = flags and command:gsub("^cc ", "cc -fsanitize=" .. flags .. " ") or command
+    assert.matches("^" .. pattern .. "\n?$", succeeds(folder, command))
+  end
+end
+
+-- ./dev builds the executable that is under test, and `./dev test` is what runs this file.
+function runners.sh(folder, code)
+  for command in code:gmatch "[^\n]+" do
+    if command ~= "./dev test" then
+      succeeds(folder, (command:gsub("^%./dev ", "memlab ")))
+    end
+  end
+end
+
+describe("the manual", function()
+  for _, page in ipairs(pages) do
+    if read(page):find "```" then
+      it("has snippets that work in " .. page, function()
+        local folder = shell.folder()
+        finally(function()
+          folder:run "rm scripts runtime build"
+          folder:remove()
+        end)
+        local targets = { shell.root .. "/scripts", shell.root .. "/runtime" }
+        succeeds(folder, ("ln -s %s ."):format(shell.quote(targets)))
+        succeeds(folder, ("ln -s %s build"):format(shell.quote(path.dirname(shell.memlab))))
+        for language, code in read(page):gmatch "```(%a*)\n(.-)```" do
+          runners[language](folder, code)
+        end
+      end)
+    end
+  end
+
+  it("links only to files and headings that exist", function()
+    for _, page in ipairs(pages) do
+      for file, anchor in read(page):gmatch "%]%(([^)#:]*)#?([^):]*)%)" do
+        local target = file == "" and page or path.join(path.dirname(page), file)
+        assert(path.isfile(target), page .. " links to " .. target)
+        if anchor ~= "" then
+          assert.contains(read(target):lower(), "# " .. anchor:gsub("-", " ") .. "\n")
+        end
+      end
+    end
+  end)
+
+  it("has every function in the Lua reference", function()
+    assert.is_true(#reference.functions > 0)
+    for _, entry in ipairs(reference.functions) do
+      assert.contains(read "docs/lua.md", "`" .. entry.signature:match "^[^(]*")
+    end
+  end)
+
+  it("defines every figure", function()
+    local gpu = ml.device()
+    local event = ml.profile(ml.scope, "op", ml.now):events()[1]
+    for _, figures in ipairs { gpu:memory_stats(), gpu:counters(), event } do
+      for field in pairs(figures) do
+        assert.contains(read "docs/telemetry.md", "`" .. field .. "`")
+      end
+    end
+  end)
+
+  it("gives every card's size", function()
+    for _, card in ipairs(ml.cards()) do
+      assert.contains(read "docs/devices.md", ("`%s` | %d |"):format(card, ml.size(card) / 2 ^ 20))
+    end
+  end)
+
+  it("lists every example in the README", function()
+    for _, script in ipairs(dir.getfiles "scripts") do
+      assert.contains(read "README.md", "(" .. script .. ")")
+    end
+  end)
+end)
