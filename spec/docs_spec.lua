@@ -1,7 +1,7 @@
--- Runs the snippets of the README and the manual, and checks that the manual keeps up with the code.
+-- Runs the snippets of the README and the manual, and checks that they keep up with the code.
 --
 -- A block whose first line is a comment with a file name is saved under that name. Lua blocks are
--- run. In a console block each `$` line is run, and must print what follows; `...` matches anything.
+-- run. In a console block each `$` line must print what follows it; `...` matches anything.
 require "spec.support.text"
 local dir = require "pl.dir"
 local ml = require "memlab"

@@ -5,7 +5,7 @@
 
 #include "memlab/status.h"
 
-#define ML_COUNT_OF(fixed_array) (sizeof(fixed_array) / sizeof *(fixed_array))
+#define ML_COUNT_OF(fixed_array) (sizeof(fixed_array) / sizeof(__typeof__(*(fixed_array))))
 
 #define ML_ARRAY(type)                                                                             \
   struct {                                                                                         \

@@ -271,7 +271,7 @@ describe("Ctrl-C", function()
 
   for name, body in pairs {
     ["a loop that catches errors"] = "jit.off(); while true do pcall(function() end) end",
-    ["a wait for a real stream #threads"] = "local s = ml.host():stream(); s:launch '1h'; s:synchronize()",
+    ["a real wait #threads"] = "local s = ml.host():stream(); s:launch '1h'; s:synchronize()",
   } do
     it("ends " .. name .. ", with a report", function()
       local report, result = run_json(INTERRUPT .. body)

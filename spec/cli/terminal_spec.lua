@@ -91,12 +91,12 @@ describe("the prompt, on a terminal", function()
     end)
 
     it("takes a statement over two lines, and recalls it whole", function()
-      enter "if gpu then -- a comment"
+      enter "if gpu then -- why"
       expect "..>"
       enter "print 'two lines' end"
       expect "end\ntwo lines\nmemlab>"
       press "Up Enter"
-      expect "two lines\nmemlab> if gpu then -- a comment\nprint 'two lines' end\ntwo lines\nmemlab>"
+      expect "two lines\nmemlab> if gpu then -- why\nprint 'two lines' end\ntwo lines\nmemlab>"
     end)
 
     it("goes on after an error, and shows the scopes that are open", function()

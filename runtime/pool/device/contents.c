@@ -20,9 +20,10 @@ static ml_status locate(const ml_slot *slot, ml_index index, uint64_t offset, ui
 
 /* Touching a mapping past the end of a file that has since shrunk raises SIGBUS. The kernel makes
  * the same access with an error in its place. */
-static ml_status read_mapping(char *data, char *memory, uint64_t bytes) {
+static ml_status read_mapping(void *data, void *memory, uint64_t bytes) {
   for (uint64_t done = 0; done < bytes;) {
-    struct iovec to = {data + done, bytes - done}, from = {memory + done, bytes - done};
+    struct iovec to = {(char *)data + done, bytes - done},
+                 from = {(char *)memory + done, bytes - done};
     ssize_t moved = process_vm_readv(getpid(), &to, 1, &from, 1, 0);
     if (moved <= 0)
       return ml_fail(ML_SYSTEM_ERROR, "cannot read the mapping: %s",
