@@ -45,14 +45,21 @@ function errors.is_out_of_memory(problem)
   return getmetatable(problem) == native.OutOfMemory
 end
 
+---Whether the value is a function, or a table that can be called, as a spy is.
+---@param value any
+---@return boolean
+function errors.is_callable(value)
+  local metatable = type(value) == "table" and debug.getmetatable(value)
+  return type(value) == "function" or (metatable and metatable.__call) and true or false
+end
+
 ---Raises unless the value has the type. A table that can be called passes for a function.
 ---@param op string
 ---@param what string
 ---@param value any
 ---@param expected type
 function errors.check_type(op, what, value, expected)
-  local is_callable = expected == "function" and (debug.getmetatable(value) or {}).__call
-  if type(value) ~= expected and not is_callable then
+  if type(value) ~= expected and not (expected == "function" and errors.is_callable(value)) then
     local found = value == nil and "nil" or "a " .. type(value)
     errors.raise(op, "%s must be a %s, not %s", what, expected, found)
   end

@@ -6,6 +6,7 @@ local sessions = require "memlab.session"
 
 local internal = native.internal
 local open_scope, end_scope, annotate = internal.scope, internal.end_scope, errors.annotate
+local is_callable = errors.is_callable
 
 ---@class memlab
 local ml = native.api
@@ -58,7 +59,7 @@ end
 ---@return any ...
 ---@overload fun(name: string, fn: fun(op: memlab.Scope, ...: any): (...: any), ...: any): ...: any
 function ml.scope(name, options, ...)
-  if type(options) == "function" then
+  if is_callable(options) then
     return enter(name, nil, options, ...)
   end
   return enter(name, options, ...)
