@@ -71,7 +71,7 @@ end
 ---Chooses the device for scopes that name none, and the clock for `ml.now`. Nil restores the run's.
 ---@param device memlab.Device|string|nil
 function ml.set_current_device(device)
-  if device ~= nil and (getmetatable(device) or {}).__index ~= Device then
+  if device ~= nil and errors.class_of(device) ~= Device then
     device = find_device("set_current_device", device)
   end
   ---@cast device memlab.Device?
@@ -106,6 +106,7 @@ end
 ---@return memlab.Measurement
 ---@return any ...
 function Device:measure(fn, ...)
+  errors.check_receiver("measure", "a device", self, Device)
   errors.check_type("measure", "fn in gpu:measure(fn)", fn, "function")
   local window = internal.measure(self)
   local at_entry = self:memory_stats().requested_bytes
@@ -199,7 +200,7 @@ local releases = {
 ---@param ... any
 ---@return any ...
 function ml.with(owner, fn, ...)
-  local release = releases[(getmetatable(owner) or {}).__index]
+  local release = releases[errors.class_of(owner)]
   if not release then
     errors.raise("with", "expected a device, a mapping or a scope, not %s", tostring(owner))
   end

@@ -65,6 +65,25 @@ function errors.check_type(op, what, value, expected)
   end
 end
 
+---An object's table of methods, which tells its class. Safe on any value.
+---@param value any
+---@return any
+function errors.class_of(value)
+  local metatable = getmetatable(value)
+  return type(metatable) == "table" and metatable.__index or nil
+end
+
+---Raises unless a method was called on an object of its class.
+---@param op string
+---@param noun string
+---@param receiver any
+---@param class table
+function errors.check_receiver(op, noun, receiver, class)
+  if errors.class_of(receiver) ~= class then
+    errors.raise(op, "expected %s as the receiver; call it with a colon, as in x:%s(...)", noun, op)
+  end
+end
+
 ---Raises unless every key of the table is one of the names.
 ---@param op string
 ---@param kind string

@@ -10,7 +10,7 @@ local text = require "memlab.text"
 ---@param op string
 ---@param gpu any
 local function check_device(op, gpu)
-  if (getmetatable(gpu) or {}).__index ~= native.Device then
+  if errors.class_of(gpu) ~= native.Device then
     errors.raise(op, "the first argument must be a device, not %s", tostring(gpu))
   end
 end

@@ -77,6 +77,7 @@ end
 ---@param dtype string
 ---@return memlab.Tensor[]
 function Model:weights(dtype)
+  errors.check_receiver("weights", "a model", self, Model)
   local tensors, add = tensor_list(dtype)
   local hidden, is_gpt2 = self.hidden, self.family == "gpt2"
   local function add_with_bias(name, outputs, inputs)
@@ -112,6 +113,7 @@ end
 ---The number of weights.
 ---@return integer
 function Model:parameters()
+  errors.check_receiver("parameters", "a model", self, Model)
   local count = 0
   for _, tensor in ipairs(self:weights "i8") do
     count = count + tensor.bytes
@@ -126,6 +128,7 @@ end
 ---@param length integer Tokens in each sequence.
 ---@return memlab.Tensor[]
 function Model:layer_activations(dtype, batch, length)
+  errors.check_receiver("layer_activations", "a model", self, Model)
   local tensors, add = tensor_list(dtype)
   local narrow, wide = { batch, length, self.hidden }, { batch, length, self.feed_forward }
   local scores = { batch, self.heads, length, length }
@@ -154,6 +157,7 @@ end
 ---@param dtype string
 ---@return integer
 function Model:kv_bytes_per_token(dtype)
+  errors.check_receiver("kv_bytes_per_token", "a model", self, Model)
   return ml.sizeof(dtype, { 2, self.layers, kv_width(self) })
 end
 

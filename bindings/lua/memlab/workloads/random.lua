@@ -52,6 +52,7 @@ end
 ---A number from 0 up to, but not including, 1.
 ---@return number
 function Random:fraction()
+  errors.check_receiver("fraction", "a random source", self, Random)
   local high_bits = math.floor(next_word(self.state) / 2 ^ 11)
   return (high_bits * 2 ^ 32 + next_word(self.state)) / 2 ^ 53
 end
@@ -61,6 +62,7 @@ end
 ---@param high memlab.Size
 ---@return integer
 function Random:uniform(low, high)
+  errors.check_receiver("uniform", "a random source", self, Random)
   local from, to = check_range("uniform", low, high, 0)
   return from + math.floor(self:fraction() * (to - from + 1))
 end
@@ -70,6 +72,7 @@ end
 ---@param high memlab.Size
 ---@return integer
 function Random:log_uniform(low, high)
+  errors.check_receiver("log_uniform", "a random source", self, Random)
   local from, to = check_range("log_uniform", low, high, 1)
   return math.min(to, math.floor(from * ((to + 1) / from) ^ self:fraction()))
 end
@@ -78,6 +81,7 @@ end
 ---@param mean number
 ---@return number
 function Random:exponential(mean)
+  errors.check_receiver("exponential", "a random source", self, Random)
   errors.check_type("exponential", "the mean", mean, "number")
   return -mean * math.log(1 - self:fraction())
 end
@@ -87,6 +91,7 @@ end
 ---@param list T[]
 ---@return T
 function Random:choice(list)
+  errors.check_receiver("choice", "a random source", self, Random)
   if type(list) ~= "table" or #list == 0 then
     errors.raise("choice", "expected a list with at least one item")
   end
