@@ -27,7 +27,12 @@ end
 local function find_device(op, which)
   local session = sessions.current
   local listed = session.setup.listed
-  if listed[which] then
+  if errors.class_of(which) == Device then
+    if not which:is_open() then
+      errors.raise(op, "device %s is closed", which:name())
+    end
+    return which
+  elseif listed[which] then
     return session:shared_device(listed[which])
   elseif which == HOST.name then
     return ml.host()
@@ -51,7 +56,7 @@ end
 ---With no argument, the run's device, the same one each time: flags decide its settings, then the
 ---configuration, then a simulated 80 GiB card. With a table, a fresh device whose omitted settings
 ---are the run's. With a name or position, that device of the configuration.
----@param which memlab.Settings|string|integer|nil
+---@param which memlab.Settings|memlab.Device|string|integer|nil
 ---@return memlab.Device
 function ml.device(which)
   if which == nil then
@@ -71,14 +76,8 @@ end
 ---Chooses the device for scopes that name none, and the clock for `ml.now`. Nil restores the run's.
 ---@param device memlab.Device|string|nil
 function ml.set_current_device(device)
-  if device ~= nil and errors.class_of(device) ~= Device then
-    device = find_device("set_current_device", device)
-  end
-  ---@cast device memlab.Device?
-  if device and not device:is_open() then
-    errors.raise("set_current_device", "device %s is closed", device:name())
-  end
-  sessions.current.current_device = device
+  sessions.current.current_device = device ~= nil and find_device("set_current_device", device)
+    or nil
 end
 
 ---The device given to `ml.set_current_device`, or else the run's.
