@@ -105,7 +105,7 @@ void mlua_read_shape(lua_State *L, int index, int64_t *shape, size_t rank) {
 static int find_key(lua_State *L, ml_names keys) {
   if (lua_type(L, -2) != LUA_TSTRING)
     mlua_raise(L, "each option needs a name, as in { %s = ... }", ml_name_at(keys, 0));
-  const char *key = lua_tostring(L, -2);
+  const char *key = mlua_check_text(L, lua_gettop(L) - 1, "a key");
   for (size_t i = 0; i < keys.count; i++)
     if (strcmp(key, ml_name_at(keys, i)) == 0) return (int)i;
   ml_fail_unknown(keys, "key", key);

@@ -72,6 +72,9 @@ end
 function ml.run(path, options)
   options = options or {}
   errors.check_type("run", "the path", path, "string")
+  if path:find("\0", 1, true) then
+    errors.raise("run", "the path contains a NUL byte")
+  end
   errors.check_type("run", "options", options, "table")
   errors.check_keys("run", "key", options, RUN_KEYS)
   errors.check_type("run", "params", options.params or {}, "table")
