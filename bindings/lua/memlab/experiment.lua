@@ -28,10 +28,22 @@ function experiment.load(path)
   return script --[[@as function]]
 end
 
+---@param path string
+---@return string
+local function folder_of(path)
+  return path:match "^(.*)/" or "."
+end
+
+---@param folder string
+---@return string
+local function module_patterns(folder)
+  return ("%s/?.lua;%s/?/init.lua"):format(folder, folder)
+end
+
 ---Lets `require` find modules in a folder, after those that are installed.
 ---@param folder string
 function experiment.search_folder(folder)
-  package.path = ("%s;%s/?.lua;%s/?/init.lua"):format(package.path, folder, folder)
+  package.path = package.path .. ";" .. module_patterns(folder)
 end
 
 ---Calls a loaded script with its own `arg`, beside the modules of its folder.
@@ -41,7 +53,7 @@ end
 ---@param globals table
 function experiment.call(script, path, arguments, globals)
   globals.arg = tables.copy(arguments, { [0] = path })
-  experiment.search_folder(path:match "^(.*)/" or ".")
+  experiment.search_folder(folder_of(path))
   setfenv(script, globals)(unpack(arguments))
 end
 
@@ -62,6 +74,22 @@ local function nested_setup(options)
     defaults = settings.merge(inherited, changes),
     params = options.params or {},
   })
+end
+
+---Returns a function that forgets the modules loaded from a folder since now, so that the next
+---script gets neither their state nor them in place of its own.
+---@param folder string
+---@return fun()
+local function remember_modules(folder)
+  local module_path, loaded = package.path, tables.copy(package.loaded)
+  return function()
+    package.path = module_path
+    for name in pairs(package.loaded) do
+      if loaded[name] == nil and package.searchpath(name, module_patterns(folder)) then
+        package.loaded[name] = nil
+      end
+    end
+  end
 end
 
 ---Runs a script as `memlab run` does, on devices and a clock of its own, and returns what `--json`
@@ -86,7 +114,7 @@ function ml.run(path, options)
   local script = experiment.load(path)
   local session = sessions.new(nested_setup(options), #sessions.outer + 1, true)
   local scope_depth, restore_profiler = internal.scope_depth(), scopes.remember_profiler()
-  local module_path = package.path
+  local restore_modules, trace = remember_modules(folder_of(path)), ml.error_context.trace()
   table.insert(sessions.outer, sessions.current)
   sessions.current = session
   ml.set_current_profiler(nil)
@@ -96,7 +124,10 @@ function ml.run(path, options)
     session:close_devices_after(0)
     sessions.current = table.remove(sessions.outer)
     restore_profiler()
-    package.path = module_path
+    restore_modules()
+    while #ml.error_context.trace() > #trace do
+      ml.error_context.pop()
+    end
   end, function()
     experiment.call(script, path, options.args or {}, setmetatable({}, { __index = _G }))
     internal.close_scopes_above(scope_depth)
