@@ -70,10 +70,9 @@ local function nested_setup(options)
   local changes = tables.copy(options)
   changes.params, changes.args = nil, nil
   local inherited = tables.copy({ policy = settings.default_policy }, outer.defaults)
-  return tables.copy(outer, {
-    defaults = settings.merge(inherited, changes),
-    params = options.params or {},
-  })
+  local defaults = settings.merge(inherited, changes)
+  internal.close(internal.device(defaults, 0)) -- A bad setting is the caller's, not the script's.
+  return tables.copy(outer, { defaults = defaults, params = options.params or {} })
 end
 
 ---Returns a function that forgets the modules loaded from a folder since now, so that the next
