@@ -1,6 +1,7 @@
 -- The part of the Lua API that takes a script's parameters and collects its results.
 local errors = require "memlab.errors"
 local native = require "memlab.native"
+local number_as_text = require("memlab.text").number
 local sessions = require "memlab.session"
 local tables = require "memlab.tables"
 
@@ -62,6 +63,8 @@ local function override(name, default, given)
   local value, expected = given, "a " .. type(default)
   if type(given) == "string" then
     value, expected = read_like(given, default) ---@diagnostic disable-line: cast-local-type
+  elseif type(given) == "number" and type(default) == "string" then
+    value = number_as_text(given) -- Bytes, where the default is a size such as "1GiB".
   end
   if type(value) ~= type(default) then
     local cause = ("parameter %s must be %s, not '%s'"):format(name, expected, tostring(given))
