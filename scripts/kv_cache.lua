@@ -15,6 +15,7 @@ local p = ml.params {
   page_tokens = 16,
   seed = 1,
 }
+assert(p.page_tokens > 0, "page_tokens must be more than 0")
 local model = workloads.model(p.model)
 local token_bytes = model:kv_bytes_per_token "f16"
 

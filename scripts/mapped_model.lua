@@ -5,6 +5,7 @@
 local ml = require "memlab"
 
 local p = ml.params { file = "", size = "13GiB", chunk = "64MiB", unified = false }
+assert(ml.size(p.chunk) > 0, "chunk must be more than 0 bytes")
 
 local mapped = ml.device { name = "mapped", unified = p.unified }
 local source = p.file ~= "" and p.file or { size = p.size }

@@ -29,6 +29,7 @@ local tables = require "memlab.tables"
 local Model = {}
 Model.__index = Model
 
+local MAX_LAYERS = 10000 -- Each has its tensors listed.
 local COUNTS = { "layers", "hidden", "heads", "kv_heads", "feed_forward", "vocabulary", "context" }
 
 ---@param shape memlab.ModelShape
@@ -49,7 +50,9 @@ local function new(shape)
       errors.raise("model", "%s must be a whole number above 0, not %s", key, tostring(count))
     end
   end
-  if model.hidden % model.heads ~= 0 then
+  if model.layers > MAX_LAYERS then
+    errors.raise("model", "layers must be %d or fewer, not %s", MAX_LAYERS, model.layers)
+  elseif model.hidden % model.heads ~= 0 then
     errors.raise("model", "hidden (%d) must be a multiple of heads (%d)", model.hidden, model.heads)
   end
   return setmetatable(model, Model) --[[@as memlab.Model]]

@@ -82,7 +82,9 @@ end
 ---@return number
 function Random:exponential(mean)
   errors.check_receiver("exponential", "a random source", self, Random)
-  errors.check_type("exponential", "the mean", mean, "number")
+  if type(mean) ~= "number" or not (mean >= 0 and mean < math.huge) then
+    errors.raise("exponential", "the mean must be a finite number from 0, not %s", tostring(mean))
+  end
   return -mean * math.log(1 - self:fraction())
 end
 
