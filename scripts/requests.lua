@@ -42,11 +42,16 @@ local function play(line)
   end
 end
 
+-- Read whole, since io.lines drops text after a NUL. Some editors start with a byte order mark.
+local file = assert(io.open(path, "rb"))
+local text = assert(file:read "*a"):gsub("^\239\187\191", "")
+file:close()
+
 local number = 0
-for line in io.lines(path) do
+for line in text:gmatch "([^\n]*)\n?" do
   number = number + 1
   ml.scope(("%s:%d"):format(path, number), function()
-    play((line:gsub("^\239\187\191", ""))) -- Some editors start a file with a byte order mark.
+    play(line)
   end)
 end
 ml.result("requests", requests)
