@@ -1,5 +1,7 @@
 #include "pool/policy/pytorch/settings.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,13 +9,16 @@
 #include "pool/policy/options.h"
 #include "pool/policy/policy.h"
 
-enum { LEAST_MEBIBYTES = 20 };
+enum { LEAST_MEBIBYTES = 20, MOST_REGISTER_THREADS = 128 };
 
+/* PyTorch reads up to the last digit and lets a negative number wrap, so "64GB" is 64. */
 static ml_status parse_count(const char *text, uint64_t *count) {
-  if (!*text || text[strspn(text, "0123456789")])
+  char *end;
+  errno = 0;
+  *count = strtoull(text, &end, 10);
+  if (end == text || strpbrk(end, ":[]"))
     return ml_fail(ML_INVALID_ARGUMENT, "'%s' is not a whole number", text);
-  *count = strtoull(text, NULL, 10);
-  return ML_OK;
+  return errno == ERANGE ? ml_fail(ML_INVALID_ARGUMENT, "%s is too large", text) : ML_OK;
 }
 
 static ml_status parse_mebibytes(const char *text, uint64_t *bytes) {
@@ -52,8 +57,9 @@ static ml_status set_division_list(uint64_t *divisions, char *items) {
     const char *key = strsep(&value, ":");
     if (!*key && !value && !items) break;
     if (!value) return ml_fail(ML_INVALID_ARGUMENT, "'%s' is not of the form size:divisions", key);
-    uint64_t count = 0, mebibytes;
-    if (strcmp(value, "0") != 0) ML_TRY(parse_power_of_two(value, &count));
+    uint64_t count, mebibytes;
+    ML_TRY(parse_count(value, &count));
+    if (count != 0) ML_TRY(parse_power_of_two(value, &count));
 
     if (strcmp(key, ">") == 0) {
       fill(divisions, last + 1, ML_TORCH_INTERVALS, count);
@@ -86,14 +92,43 @@ static ml_status refuse(void *settings, char *value) {
   return ml_fail(ML_NOT_SUPPORTED, "memlab does not model this setting (given %s)", value);
 }
 
-static ml_status set_expandable_segments(void *settings, char *value) {
-  if (strcmp(value, "False") == 0) return ML_OK;
-  if (strcmp(value, "True") == 0) return refuse(settings, value);
+static ml_status check_switch(void *settings, char *value) {
+  (void)settings;
+  if (strcmp(value, "True") == 0 || strcmp(value, "False") == 0) return ML_OK;
   return ml_fail(ML_INVALID_ARGUMENT, "must be True or False, not %s", value);
+}
+
+static ml_status check_register_threads(void *settings, char *value) {
+  (void)settings;
+  uint64_t count;
+  ML_TRY(parse_power_of_two(value, &count));
+  if (count <= MOST_REGISTER_THREADS) return ML_OK;
+  return ml_fail(ML_INVALID_ARGUMENT, "must be %d or less, not %s", MOST_REGISTER_THREADS, value);
+}
+
+static ml_status check_pinned_reserve(void *settings, char *value) {
+  (void)settings;
+  uint64_t count;
+  ML_TRY(parse_count(value, &count));
+  return count > 0 ? ML_OK : ml_fail(ML_INVALID_ARGUMENT, "must be 1 or more, not %s", value);
+}
+
+static ml_status set_expandable_segments(void *settings, char *value) {
+  return strcmp(value, "True") == 0 ? refuse(settings, value) : check_switch(settings, value);
 }
 
 static ml_status set_backend(void *settings, char *value) {
   return strcmp(value, "native") == 0 ? ML_OK : refuse(settings, value);
+}
+
+static ml_status check_commas(const char *text) {
+  for (char previous = ','; *text; text++) {
+    if (*text == ',' && previous == ',')
+      return ml_fail(ML_INVALID_ARGUMENT, "%s policy: a comma has no option before it",
+                     ml_pytorch_policy.name);
+    if (!isspace((unsigned char)*text)) previous = *text;
+  }
+  return ML_OK;
 }
 
 ml_status ml_torch_parse_settings(const char *text, ml_torch_settings *settings) {
@@ -105,7 +140,17 @@ ml_status ml_torch_parse_settings(const char *text, ml_torch_settings *settings)
       {"backend", set_backend},
       {"garbage_collection_threshold", refuse},
       {"per_process_memory_fraction", refuse},
+      /* These concern locks, pinned host memory and graph capture, and change no decision here. */
+      {"release_lock_on_cudamalloc", check_switch},
+      {"release_lock_on_hipmalloc", check_switch},
+      {"pinned_use_cuda_host_register", check_switch},
+      {"pinned_use_hip_host_register", check_switch},
+      {"pinned_use_background_threads", check_switch},
+      {"pinned_num_register_threads", check_register_threads},
+      {"pinned_reserve_segment_size_mb", check_pinned_reserve},
+      {"graph_capture_record_stream_reuse", check_switch},
   };
+  ML_TRY(check_commas(text));
   *settings = (ml_torch_settings){.max_split = ML_TORCH_NO_MAX_SPLIT,
                                   .max_non_split_rounding = LEAST_MEBIBYTES * ML_MIB};
   return ml_parse_options(ml_pytorch_policy.name, text, options, ML_COUNT_OF(options), settings);
