@@ -62,7 +62,7 @@ function ml.device(which)
   if which == nil then
     return sessions.current:run_device()
   elseif type(which) == "table" then
-    return sessions.current:new_device(which)
+    return sessions.current:new_device(which --[[@as memlab.Settings]])
   end
   return find_device("device", which)
 end

@@ -60,7 +60,7 @@ end
 ---@overload fun(name: string, fn: fun(op: memlab.Scope, ...: any): (...: any), ...: any): ...: any
 function ml.scope(name, options, ...)
   if is_callable(options) then
-    return enter(name, nil, options, ...)
+    return enter(name, nil, options --[[@as function]], ...)
   end
   return enter(name, options, ...)
 end
