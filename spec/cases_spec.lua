@@ -1,0 +1,123 @@
+-- Problems that PyTorch's users reported, with the figures that its own allocator gives.
+local ml = require "memlab"
+
+local function allocate(gpu, count, size)
+  local blocks = {}
+  for i = 1, count do
+    blocks[i] = gpu:alloc(size)
+  end
+  return blocks
+end
+
+local function card(capacity, options)
+  return ml.device { capacity = capacity, policy = "pytorch", options = options }
+end
+
+describe("small survivors that pin a large segment (meta-pytorch/torchrec 4584)", function()
+  local function train(gpu, before_first_cycles_last)
+    for cycle = 1, 10 do
+      local first = gpu:alloc "16GiB"
+      gpu:alloc "33GiB"
+      gpu:free(first)
+      local blocks = allocate(gpu, 11, "4GiB")
+      for i = 3, #blocks do
+        gpu:free(blocks[i])
+      end
+      if cycle == 1 and before_first_cycles_last then
+        before_first_cycles_last(gpu)
+      end
+      gpu:alloc "16GiB"
+      gpu:free_all()
+    end
+  end
+
+  it("make 77 GiB of requests reserve 93 GiB", function()
+    local gpu = card "96GiB"
+    train(gpu)
+    assert.memory_stats(gpu, { peak_requested_bytes = "77GiB", peak_reserved_bytes = "93GiB" })
+  end)
+
+  it("cost nothing if 77 GiB is first allocated and freed", function()
+    local gpu = card "96GiB"
+    gpu:free(gpu:alloc "77GiB")
+    train(gpu)
+    assert.memory_stats(gpu, { peak_reserved_bytes = "77GiB" })
+  end)
+
+  it("cost nothing if the cache is released once, at the right moment", function()
+    local gpu = card "96GiB"
+    train(gpu, gpu.release_cached_memory)
+    assert.memory_stats(gpu, { peak_reserved_bytes = "77GiB" })
+  end)
+
+  it("cost one retry, and no failure, on an 80 GiB card", function()
+    local gpu = card "80GiB"
+    train(gpu)
+    assert.memory_stats(gpu, { num_oom = 0 })
+    assert.equal(1, gpu:torch_stats().num_alloc_retries)
+  end)
+end)
+
+describe("the order of two phases (pytorch/devlogs, June 2026)", function()
+  local function run(first, second)
+    local gpu = card "24GiB"
+    allocate(gpu, unpack(first))
+    gpu:free_all()
+    allocate(gpu, unpack(second))
+    return gpu
+  end
+
+  it("doubles the reserve when the smaller blocks come first", function()
+    assert.memory_stats(run({ 8, "16MiB" }, { 4, "32MiB" }), { reserved_bytes = "256MiB" })
+  end)
+
+  it("wastes nothing when the larger ones do", function()
+    assert.memory_stats(run({ 4, "32MiB" }, { 8, "16MiB" }), { reserved_bytes = "128MiB" })
+  end)
+end)
+
+describe("a block kept in a larger one's segment (vllm-project/vllm 41268)", function()
+  local function expect(options, before, after)
+    local gpu = card("24GiB", options)
+    gpu:free(gpu:alloc "530MiB")
+    gpu:alloc "270MiB"
+    assert.memory_stats(gpu, { reserved_bytes = before })
+    gpu:release_cached_memory()
+    assert.memory_stats(gpu, { reserved_bytes = after })
+  end
+
+  it("stops the release of the whole segment", function()
+    expect("", "530MiB", "530MiB")
+  end)
+
+  it("gets a segment of its own when splitting is limited", function()
+    expect("max_split_size_mb:20", "800MiB", "270MiB")
+  end)
+end)
+
+describe("peaks between resets (pytorch/pytorch 15985 and 16266)", function()
+  for _, policy in ipairs(ml.policies()) do
+    it("belong to their own phase under " .. policy, function()
+      local gpu = ml.device { policy = policy }
+      gpu:reset_peak_memory_stats()
+      allocate(gpu, 4, "256MiB")
+      gpu:free_all()
+      assert.memory_stats(gpu, { active_bytes = 0, peak_active_bytes = "1024MiB" })
+      gpu:reset_peak_memory_stats()
+      gpu:free(allocate(gpu, 2, "256MiB")[1])
+      assert.memory_stats(gpu, { active_bytes = "256MiB", peak_active_bytes = "512MiB" })
+    end)
+
+    it("survive a window measured inside another under " .. policy, function()
+      local gpu = ml.device { policy = policy }
+      local outer, inner = gpu:measure(function()
+        allocate(gpu, 4, "256MiB")
+        gpu:free_all()
+        return gpu:measure(allocate, gpu, 2, "256MiB")
+      end)
+      assert.equal(ml.size "512MiB", inner.peak_active_bytes)
+      assert.equal(ml.size "1024MiB", outer.peak_active_bytes)
+      assert.memory_stats(gpu, { peak_active_bytes = "1024MiB" })
+    end)
+  end
+end)
