@@ -1,0 +1,260 @@
+local api = require "spec.support.api"
+local lfs = require "lfs"
+local ml = require "memlab"
+
+local KiB, MiB, GiB = api.KiB, api.MiB, api.GiB
+local described = {}
+
+-- Describes one script. `body` gets a function that runs it with parameters and other options.
+local function script(name, body)
+  described[name] = true
+  describe("scripts/" .. name, function()
+    body(function(params, options)
+      options = options or {}
+      options.params = params
+      return ml.run("scripts/" .. name, options)
+    end)
+  end)
+end
+
+script("train_step.lua", function(run)
+  -- GPT-2's layers, width, heads, vocabulary and parameters. A layer's activations, in half
+  -- precision, are from Korthikanti et al., "Reducing Activation Recomputation".
+  local L, h, a, v, PARAMETERS = 12, 768, 12, 50257, 124439808
+  local function layer(b, s)
+    return s * b * h * (34 + 5 * a * s / h)
+  end
+
+  local function expect_peak(report, activations, logits)
+    local held = {}
+    for name, tag in pairs(report.devices[1].tags) do
+      held[name] = tag.bytes_at_peak
+    end
+    assert.same({
+      weights = 2 * PARAMETERS,
+      gradients = 2 * PARAMETERS,
+      optimizer = 12 * PARAMETERS,
+      activations = activations,
+      logits = logits,
+    }, held)
+    local peak = 16 * PARAMETERS + activations + logits
+    assert.same(
+      { parameters = PARAMETERS, peak_bytes = peak, formula_bytes = peak },
+      report.results
+    )
+  end
+
+  for _, policy in ipairs(ml.policies()) do
+    it("peaks with every layer's activations and the logits under " .. policy, function()
+      expect_peak(run({}, { policy = policy }), L * layer(8, 1024), 4 * 8 * 1024 * v)
+    end)
+  end
+
+  it("follows the batch and the length", function()
+    expect_peak(run { batch = 3, length = 384 }, L * layer(3, 384), 4 * 3 * 384 * v)
+  end)
+
+  it("keeps only each layer's input beside the logits when checkpointing", function()
+    expect_peak(run { checkpoint = true }, L * 2 * 8 * 1024 * h, 4 * 8 * 1024 * v)
+  end)
+
+  it("peaks in one layer instead when checkpointing long sequences", function()
+    local report = run { checkpoint = true, batch = 1, length = 4096 }
+    expect_peak(report, (L - 1) * 2 * 4096 * h + layer(1, 4096), 0)
+  end)
+
+  it("frees in the backward pass what the forward pass kept", function()
+    local deltas = {}
+    for _, row in ipairs(run({}).scopes) do
+      deltas[row.name] = row.memory_delta_bytes
+    end
+    local kept = L * layer(8, 1024)
+    assert.same({ forward = kept, loss = 0, backward = -kept }, deltas)
+  end)
+
+  it("runs out of memory on a card that is too small", function()
+    assert.equal("forward", api.error_of(run, { batch = 32 }, { capacity = "t4" }).trace)
+  end)
+end)
+
+script("kv_cache.lua", function(run)
+  local TOKEN, WEIGHTS = 512 * KiB, 2 * 6738415616 -- Llama 2 7B in half precision.
+
+  it("serves every request both ways when there is room, but wastes less in pages", function()
+    local report = run { requests = 40, max_prompt = 256, max_output = 256 }
+    local results = report.results
+    assert.same({ 40, 40 }, { results.contiguous_served, results.paged_served })
+    assert.is_true(results.paged_peak_wasted_bytes > 0)
+    assert.is_true(results.paged_peak_wasted_bytes * 10 < results.contiguous_peak_wasted_bytes)
+    for _, device in ipairs(report.devices) do
+      assert.equal(WEIGHTS, device.stats.requested_bytes)
+    end
+  end)
+
+  it("drops requests in a burst with room for eight whole caches, but none in pages", function()
+    local params = { requests = 20, steps_between = 0, max_prompt = 1, max_output = 1023 }
+    local options = { policy = "direct", capacity = WEIGHTS + 8 * 1024 * TOKEN }
+    local report = run(params, options)
+    assert.equal(8 * 1024 * TOKEN, report.devices[1].tags["kv cache"].bytes_at_peak)
+    assert.equal(8 * 1022 * TOKEN, report.results.contiguous_peak_wasted_bytes)
+    assert.equal(20 - report.devices[1].stats.num_oom, report.results.contiguous_served)
+    assert.is_true(report.results.contiguous_served < 20)
+    assert.equal(20, report.results.paged_served)
+  end)
+
+  it("wastes nothing with pages of one token", function()
+    assert.equal(0, run({ requests = 10, page_tokens = 1 }).results.paged_peak_wasted_bytes)
+  end)
+
+  it("gives the same figures for the same seed, and others for another", function()
+    assert.same(run { requests = 20 }, run { requests = 20 })
+    assert.not_same(run({ requests = 20 }).results, run({ requests = 20, seed = 2 }).results)
+  end)
+
+  it("refuses pages that hold nothing", function()
+    api.fails("page_tokens", run, { page_tokens = 0 })
+  end)
+end)
+
+script("transient.lua", function(run)
+  it("sees each op's own transient, and the whole step's through the resets", function()
+    local report = run { batch = 2, length = 1024, hidden = 512, heads = 8 }
+    local output, scores, wide = 2 * MiB, 32 * MiB, 8 * MiB
+    assert.same({
+      attention_transient_bytes = scores + output,
+      mlp_transient_bytes = wide + output,
+      step_transient_bytes = scores + output,
+    }, report.results)
+    assert.equal("step", report.scopes[1].name)
+    assert.equal(scores + output, report.scopes[1].peak_delta_bytes)
+  end)
+
+  it("counts the first op's output in the step's when the second op is the larger", function()
+    local report = run { batch = 2, length = 128, hidden = 4096, heads = 8 }
+    assert.equal((8 + 2 + 2) * MiB, report.results.step_transient_bytes)
+  end)
+end)
+
+script("mapped_model.lua", function(run)
+  it("weighs the same on both pools, but only the copy uses a discrete card", function()
+    local report = run({ size = "12GiB" }, { capacity = "16GiB", link = "pcie3" })
+    local mapped, copied = report.devices[1].stats, report.devices[2].stats
+    assert.same({ 12 * GiB, 12 * GiB }, { mapped.requested_bytes, copied.requested_bytes })
+    assert.same({ 12 * GiB, 0 }, { mapped.wrapped_bytes, copied.wrapped_bytes })
+    assert.equal(16 * GiB, report.results.mapped_device_free_bytes)
+    assert.equal(4 * GiB, report.results.copied_device_free_bytes)
+    assert.near(GiB, report.results.copy_time_ns, 1000) -- At 12 bytes a nanosecond.
+  end)
+
+  it("uses up unified memory either way", function()
+    local results = run({ size = "12GiB", unified = true }, { capacity = "16GiB" }).results
+    assert.equal(4 * GiB, results.mapped_device_free_bytes)
+  end)
+
+  it("takes a real file, whose last chunk is short", function()
+    local report = api.with_files({ model = ("x"):rep(3000) }, function(folder)
+      return run({ file = folder.path .. "/model", chunk = "1200" }, { link = "pcie3" })
+    end)
+    assert.equal(3000, report.devices[1].stats.wrapped_bytes)
+    assert.equal(250, report.results.copy_time_ns)
+  end)
+
+  it("refuses chunks that hold nothing", function()
+    api.fails("chunk", run, { chunk = "0" })
+  end)
+end)
+
+script("side_stream.lua", function(run)
+  it("fills the pool with blocks in flight, and then waits for each", function()
+    -- The 20th batch needs the 16th to end, at 80 ms. Until then the loop has slept for 19 ms.
+    assert.same({ most_inflight_bytes = 256 * MiB, waits = 16, stalled_ns = 61e6 }, run({}).results)
+  end)
+
+  it("never waits when the stream keeps up", function()
+    local results = run({ work = "1ms" }).results
+    assert.same({ most_inflight_bytes = 64 * MiB, waits = 0, stalled_ns = 0 }, results)
+  end)
+end)
+
+script("requests.lua", function(run)
+  local function feed(content)
+    return api.with_files({ ["job.trace"] = content }, function(folder)
+      return run({}, { policy = "pytorch", args = { folder.path .. "/job.trace" } })
+    end)
+  end
+
+  local JOB = table.concat({
+    "# Two streams, which share nothing.",
+    "a 1 20971520 0",
+    "f 1",
+    "",
+    "  a\t1  20971000 7 ",
+    "e",
+    "p",
+    "a 2 0 0",
+    "f 002",
+  }, "\n")
+
+  it("plays each kind of request, and skips comments and blank lines", function()
+    local report = feed(JOB)
+    local device = report.devices[1]
+    assert.equal(7, report.results.requests)
+    assert.equal(20971000, device.stats.requested_bytes)
+    assert.equal(20 * MiB, device.stats.peak_reserved_bytes)
+    assert.equal(40 * MiB, device.lifetime_peaks.peak_reserved_bytes)
+  end)
+
+  it("reads a file from Windows, with CRLF and a byte order mark, alike", function()
+    assert.same(feed(JOB), feed("\239\187\191" .. JOB:gsub("\n", "\r\n") .. "\r\n"))
+  end)
+
+  it("takes an empty file", function()
+    assert.equal(0, feed("").results.requests)
+  end)
+
+  it("names the line that is wrong, and why", function()
+    for line, cause in pairs {
+      ["a 2 100"] = "expected",
+      ["a 2 100 0 0"] = "expected",
+      ["a 2 -100 0"] = "expected",
+      ["a 2 1.5 0"] = "expected",
+      ["alloc 2 100 0"] = "expected",
+      ["% 2"] = "expected",
+      ["\0\1\2"] = "expected",
+      ["a 1 100 0"] = "already in use",
+      ["f 2"] = "not in use",
+      ["a 2 99999999999999999999 0"] = "too large",
+      ["a 2 999999999999999 0"] = "out of memory",
+    } do
+      api.contains(api.error_of(feed, "a 1 100 0\n\n" .. line .. "\n"), "job.trace:3", cause)
+    end
+  end)
+
+  it("asks for a file, and names one that is missing", function()
+    api.fails("name a file", run, {})
+    api.fails("no-such.trace", run, {}, { args = { "no-such.trace" } })
+  end)
+
+  local traces = os.getenv "MEMLAB_TRACES"
+  if not traces then
+    pending "needs MEMLAB_TRACES to play a real training job"
+    return
+  end
+  it("reaches the peaks that a real GPU recorded for a training job", function()
+    local path = traces .. "/requests/train-complete.trace"
+    local report = run({}, { policy = "pytorch", args = { path } })
+    assert.equal(7544, report.results.requests)
+    assert.equal(682735240, report.devices[1].stats.peak_requested_bytes)
+    assert.equal(786432000, report.devices[1].stats.peak_reserved_bytes)
+  end)
+end)
+
+describe("the scripts", function()
+  it("each have a spec here", function()
+    local found = {}
+    for name in lfs.dir "scripts" do
+      found[name] = name:find "%.lua$" and true
+    end
+    assert.same(described, found)
+  end)
+end)
