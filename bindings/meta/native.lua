@@ -16,6 +16,7 @@
 ---@field close fun(device: memlab.Device)
 ---@field measure fun(device: memlab.Device): integer Opens a window.
 ---@field end_measure fun(device: memlab.Device, window: integer): memlab.Peaks
+---@field window_tags fun(device: memlab.Device): table<string, memlab.Tag> Since a window opened.
 ---@field torch_stats fun(device: memlab.Device): table
 ---@field scope fun(name: string, options: table?, resolve_device: function): memlab.Scope
 ---@field end_scope fun(scope: memlab.Scope): string? Gives the cause if it was out of order.

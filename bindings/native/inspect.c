@@ -97,12 +97,21 @@ static void set_tag(const ml_tag_info *info, void *L) {
   lua_setfield(L, -2, info->tag);
 }
 
-static int tags(lua_State *L) {
+static void set_window_tag(const ml_tag_info *info, void *L) {
+  ml_tag_info in_window = *info;
+  in_window.bytes_at_peak = info->bytes_at_window_peak;
+  set_tag(&in_window, L);
+}
+
+static int push_tags(lua_State *L, ml_tag_visitor *set) {
   ml_device device = mlua_check_device(L, 1);
   lua_newtable(L);
-  mlua_check(L, ml_visit_tags(device, set_tag, L));
+  mlua_check(L, ml_visit_tags(device, set, L));
   return 1;
 }
+
+static int tags(lua_State *L) { return push_tags(L, set_tag); }
+static int window_tags(lua_State *L) { return push_tags(L, set_window_tag); }
 
 static int check(lua_State *L) {
   mlua_check(L, ml_device_check(mlua_check_device(L, 1)));
@@ -117,6 +126,8 @@ void mlua_add_inspect(lua_State *L) {
                                           {"tags", tags},
                                           {"check", check},
                                           {0}};
+  static const mlua_function internal[] = {{"window_tags", window_tags}, {0}};
   mlua_add_functions(L, "Device", methods);
+  mlua_add_functions(L, "internal", internal);
   mlua_set_text(L, "untagged", ML_UNTAGGED);
 }

@@ -22,12 +22,18 @@ ml_status ml_tags_intern(ml_tags *tags, const char *name, uint32_t *number) {
   return ML_OK;
 }
 
+static uint64_t bytes_at_peak(const ml_tags *tags, const ml_tag *tag, ml_tag_period period) {
+  const ml_peak_note *note = &tag->notes[period];
+  return note->number == tags->peaks[period].number ? note->bytes : tag->bytes;
+}
+
 ml_tag_info ml_tags_describe(const ml_tags *tags, uint32_t number) {
   const ml_tag *tag = &tags->items[number];
   return (ml_tag_info){
       .tag = tags->names.strings.items[number],
       .bytes = tag->bytes,
       .count = tag->count,
-      .bytes_at_peak = tag->noted_peak == tags->peak_number ? tag->noted_bytes : tag->bytes,
+      .bytes_at_peak = bytes_at_peak(tags, tag, ML_LIFETIME),
+      .bytes_at_window_peak = bytes_at_peak(tags, tag, ML_SINCE_WINDOW),
   };
 }

@@ -1,4 +1,4 @@
-/* Requested bytes by tag, now and at the lifetime peak.
+/* Requested bytes by tag, now and at the peak of their total.
  *
  * Copying every tag at each new peak would cost too much. Instead the peaks are numbered, and a tag
  * notes what it held at the latest one only when it first changes afterwards. */
@@ -11,9 +11,16 @@
 
 #define ML_NO_TAG 0U
 
+typedef enum ml_tag_period { ML_LIFETIME, ML_SINCE_WINDOW, ML_TAG_PERIODS } ml_tag_period;
+
+/* Bytes at a numbered peak: the pool's, or one tag's. */
+typedef struct ml_peak_note {
+  uint64_t bytes, number;
+} ml_peak_note;
+
 typedef struct ml_tag {
   uint64_t bytes, count;
-  uint64_t noted_bytes, noted_peak;
+  ml_peak_note notes[ML_TAG_PERIODS];
   ml_list live; /* Oldest first. Empty for ML_NO_TAG, to spare untagged blocks the cost. */
   bool was_used;
 } ml_tag;
@@ -22,7 +29,7 @@ typedef struct ml_tags {
   ml_tag *items;
   size_t count, capacity;
   ml_interner names;
-  uint64_t peak_bytes, peak_number;
+  ml_peak_note peaks[ML_TAG_PERIODS];
 } ml_tags;
 
 ml_status ml_tags_init(ml_tags *tags);
@@ -32,23 +39,25 @@ ml_tag_info ml_tags_describe(const ml_tags *tags, uint32_t number);
 
 static inline ml_tag *ml_tags_change(ml_tags *tags, uint32_t number) {
   ml_tag *tag = &tags->items[number];
-  if (tag->noted_peak != tags->peak_number) {
-    tag->noted_peak = tags->peak_number;
-    tag->noted_bytes = tag->bytes;
-  }
+  for (ml_tag_period period = 0; period < ML_TAG_PERIODS; period++)
+    if (tag->notes[period].number != tags->peaks[period].number)
+      tag->notes[period] = (ml_peak_note){tag->bytes, tags->peaks[period].number};
   return tag;
 }
 
-/* `total` is the pool's requested bytes, these included. */
+/* Makes this moment the period's peak. `total` is the pool's requested bytes. */
+static inline void ml_tags_mark_peak(ml_tags *tags, ml_tag_period period, uint64_t total) {
+  tags->peaks[period] = (ml_peak_note){total, tags->peaks[period].number + 1};
+}
+
+/* The total includes these bytes. */
 static inline void ml_tags_add(ml_tags *tags, uint32_t number, uint64_t bytes, uint64_t total) {
   ml_tag *tag = ml_tags_change(tags, number);
   tag->bytes += bytes;
   tag->count++;
   tag->was_used = true;
-  if (total > tags->peak_bytes) {
-    tags->peak_bytes = total;
-    tags->peak_number++;
-  }
+  for (ml_tag_period period = 0; period < ML_TAG_PERIODS; period++)
+    if (total > tags->peaks[period].bytes) ml_tags_mark_peak(tags, period, total);
 }
 
 static inline void ml_tags_subtract(ml_tags *tags, uint32_t number, uint64_t bytes) {

@@ -94,7 +94,7 @@ TEST(a_wrong_figure_for_a_tag_is_noticed) {
   ml_tag *tag = &healthy.pool->tags.items[healthy.live->held.tag];
   assert_noticed(healthy, tag->bytes, 1);
   assert_noticed(healthy, tag->count, 0);
-  assert_noticed(healthy, tag->noted_bytes, 1);
+  assert_noticed(healthy, tag->notes[ML_LIFETIME].bytes, 1);
   assert_noticed(healthy, tag->live.first, ML_NONE);
 }
 

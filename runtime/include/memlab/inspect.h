@@ -41,9 +41,10 @@ ML_API ml_status ml_visit_blocks(ml_device device, ml_block_visitor *visit, void
 
 typedef struct ml_tag_info {
   const char *tag;
-  uint64_t bytes;         /* Requested bytes held now. */
-  uint64_t count;         /* Blocks and mappings held now. */
-  uint64_t bytes_at_peak; /* Held when requested bytes first reached their lifetime peak. */
+  uint64_t bytes;                /* Requested bytes held now. */
+  uint64_t count;                /* Blocks and mappings held now. */
+  uint64_t bytes_at_peak;        /* Held when requested bytes first reached their lifetime peak. */
+  uint64_t bytes_at_window_peak; /* Likewise, of their peak since a window last opened. */
 } ml_tag_info;
 
 /* Every tag that has ever held a byte. */

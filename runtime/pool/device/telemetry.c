@@ -48,7 +48,9 @@ ml_status ml_lifetime_peaks_sized(ml_device device, ml_peaks *peaks, size_t size
 static ml_status open_window(ml_pool *pool, ml_window *window) {
   ML_TRY(ml_require(window));
   ml_inflight_observe(pool);
-  return ml_peaks_open_window(&pool->peaks, ml_pool_gauges(pool), window);
+  ML_TRY(ml_peaks_open_window(&pool->peaks, ml_pool_gauges(pool), window));
+  ml_tags_mark_peak(&pool->tags, ML_SINCE_WINDOW, pool->requested_bytes);
+  return ML_OK;
 }
 
 ml_status ml_window_open(ml_device device, ml_window *window) {

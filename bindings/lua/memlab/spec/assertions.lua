@@ -1,19 +1,12 @@
 -- memlab's luassert assertions. Each returns whether it holds, and the message for either case.
 local errors = require "memlab.errors"
+local find_device = require("memlab.devices").find
 local luassert = require "luassert"
 local ml = require "memlab"
 local native = require "memlab.native"
 local say = require "say"
 local tables = require "memlab.tables"
 local text = require "memlab.text"
-
----@param op string
----@param gpu any
-local function check_device(op, gpu)
-  if errors.class_of(gpu) ~= native.Device then
-    errors.raise(op, "the first argument must be a device, not %s", tostring(gpu))
-  end
-end
 
 ---@param heading string
 ---@param tags table<string, memlab.Tag>
@@ -41,7 +34,7 @@ local assertions = {}
 ---@return boolean holds
 ---@return string message
 function assertions.memory_stats(gpu, expected)
-  check_device("memory_stats", gpu)
+  gpu = find_device("memory_stats", gpu)
   errors.check_type("memory_stats", "the expected figures", expected, "table")
   local stats = gpu:memory_stats()
   errors.check_keys("memory_stats", "field", expected, tables.sorted_keys(stats))
@@ -75,6 +68,20 @@ for _, gauge in ipairs { "requested", "active", "reserved" } do
   PEAKS[gauge], PEAKS[gauge .. "_bytes"], PEAKS[field] = field, field, field
 end
 
+---Only the latest measurement's tags are kept, so one inside `fn` can hide those of its peak.
+---@param gpu memlab.Device
+---@param measured memlab.Measurement
+---@return string
+local function holders_at_measured_peak(gpu, measured)
+  local tags, total = native.internal.window_tags(gpu), 0
+  for _, tag in pairs(tags) do
+    total = total + tag.bytes_at_peak
+  end
+  return total == measured.peak_requested_bytes
+      and holders("Held at the measured peak of requested bytes", tags, "bytes_at_peak")
+    or holders_now_and_at_peak(gpu)
+end
+
 ---Holds if the peak inside `fn` is at most `size`, whatever `fn` resets. `options.field` is
 ---"requested" (the default), "active", "reserved", or "transient" for requested bytes above entry.
 ---@param gpu memlab.Device
@@ -84,7 +91,7 @@ end
 ---@return boolean holds
 ---@return string message
 function assertions.peak_within(gpu, size, fn, options)
-  check_device("peak_within", gpu)
+  gpu = find_device("peak_within", gpu)
   errors.check_type("peak_within", "the third argument", fn, "function")
   errors.check_type("peak_within", "options", options or {}, "table")
   errors.check_keys("peak_within", "key", options or {}, { "field" })
@@ -95,7 +102,8 @@ function assertions.peak_within(gpu, size, fn, options)
     errors.raise("peak_within", "%s", native.internal.unknown("field", tostring(name), names))
   end
 
-  local peak = gpu:measure(fn)[field]
+  local measured = gpu:measure(fn)
+  local peak = measured[field]
   local holds = peak <= budget
   return holds,
     ("Expected %s on %s to be %s %s, but it was %s%s.%s"):format(
@@ -105,7 +113,7 @@ function assertions.peak_within(gpu, size, fn, options)
       text.figure(field, budget),
       text.figure(field, peak),
       holds and "" or ", which is " .. ml.format_size(peak - budget) .. " over",
-      holders_now_and_at_peak(gpu)
+      holders_at_measured_peak(gpu, measured)
     )
 end
 
@@ -128,7 +136,7 @@ end
 ---@return boolean holds
 ---@return string message
 function assertions.no_leaks(gpu, fn)
-  check_device("no_leaks", gpu)
+  gpu = find_device("no_leaks", gpu)
   errors.check_type("no_leaks", "the second argument", fn, "function")
   local before = held_blocks(gpu)
   fn()
