@@ -48,7 +48,7 @@ local text = assert(file:read "*a"):gsub("^\239\187\191", "")
 file:close()
 
 local number = 0
-for line in text:gmatch "([^\n]*)\n?" do
+for line in text:gsub("\r\n?", "\n"):gmatch "([^\n]*)\n?" do
   number = number + 1
   ml.scope(("%s:%d"):format(path, number), function()
     play(line)

@@ -208,6 +208,10 @@ script("requests.lua", function(run)
     assert.same(feed(JOB), feed("\239\187\191" .. JOB:gsub("\n", "\r\n") .. "\r\n"))
   end)
 
+  it("reads lines that end in CR alone alike", function()
+    assert.same(feed(JOB), feed((JOB:gsub("\n", "\r"))))
+  end)
+
   it("takes an empty file", function()
     assert.equal(0, feed("").results.requests)
   end)

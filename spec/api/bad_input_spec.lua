@@ -129,6 +129,8 @@ describe("bad input:", function()
     refuses("ml.scope('op', { dtpye = 'f16' }, print)", "did you mean 'dtype'?")
     refuses("ml.profiler():record { name = 'op', flop = 1 }", "did you mean 'flops'?")
     refuses("ml.run('script.lua', { param = {} })", "did you mean 'params'?")
+    refuses("ml.run 'missing.lua'", "cannot open missing.lua")
+    refuses("ml.run('scripts/transient.lua', { params = { bacth = 1 } })", "did you mean 'batch'?")
   end)
 
   it("a key like no other, with a list of those there are", function()

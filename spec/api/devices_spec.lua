@@ -81,6 +81,8 @@ describe("a device from a table of settings", function()
     local options = { max_split_size_mb = 128, expandable_segments = false }
     local gpu = ml.device { policy = "pytorch", options = options }
     assert.equal(128 * api.MiB, gpu:torch_stats().max_split_size)
+    local vast = ml.device { options = { split_ceiling = 2 ^ 47 } }
+    assert.equal("split_ceiling:140737488355328", vast:settings().options)
   end)
 
   it("can be far larger than the machine on sim", function()

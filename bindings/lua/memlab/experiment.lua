@@ -19,13 +19,10 @@ local experiment = {}
 
 ---Only as text, since LuaJIT does not verify bytecode.
 ---@param path string A file, or "-" for standard input.
----@return function
+---@return function? script
+---@return string? fault
 function experiment.load(path)
-  local script, problem = loadfile(path ~= "-" and path or nil, "t")
-  if not script then
-    errors.usage("%s", problem)
-  end
-  return script --[[@as function]]
+  return loadfile(path ~= "-" and path or nil, "t")
 end
 
 ---@param path string
@@ -110,7 +107,10 @@ function ml.run(path, options)
     errors.raise("run", "scripts run one another more than %d deep", MAX_NESTED_RUNS)
   end
 
-  local script = experiment.load(path)
+  local script, load_fault = experiment.load(path)
+  if not script then
+    errors.raise("run", "%s", load_fault)
+  end ---@cast script function
   local session = sessions.new(nested_setup(options), #sessions.outer + 1, true)
   local scope_depth, restore_profiler = internal.scope_depth(), scopes.remember_profiler()
   local restore_modules, trace = remember_modules(folder_of(path)), ml.error_context.trace()
@@ -130,7 +130,10 @@ function ml.run(path, options)
   end, function()
     experiment.call(script, path, options.args or {}, setmetatable({}, { __index = _G }))
     internal.close_scopes_above(scope_depth)
-    params.check_all_declared(session)
+    local fault = params.undeclared_override(session)
+    if fault then
+      errors.raise("run", "%s", fault)
+    end
     return report.of_session(session)
   end)
 end

@@ -133,13 +133,14 @@ end
 
 local params = {}
 
----Refuses an override that the script never declared, which is probably mistyped.
+---Describes an override that the script never declared, which is probably mistyped.
 ---@param session memlab.Session
-function params.check_all_declared(session)
+---@return string?
+function params.undeclared_override(session)
   for _, name in ipairs(tables.sorted_keys(session.setup.params)) do
     if session.params[name] == nil then
       local declared = tables.sorted_keys(session.params)
-      errors.usage("%s", native.internal.unknown("parameter", tostring(name), declared))
+      return native.internal.unknown("parameter", tostring(name), declared)
     end
   end
 end

@@ -1,5 +1,6 @@
 -- A device's settings, as they pass from configuration to flags to a script.
 local native = require "memlab.native"
+local number_as_text = require("memlab.text").number
 local tables = require "memlab.tables"
 
 local internal = native.internal
@@ -19,13 +20,17 @@ settings.keys = {
 
 settings.default_policy = native.api.policies()[1]
 
+local SWITCHES = { [true] = "True", [false] = "False" }
+
 ---@param options table<string, string|number|boolean>
 ---@return string
 local function options_as_text(options)
   local items = {}
   for _, key in ipairs(tables.sorted_keys(options)) do
     local value = options[key]
-    local text = value == true and "True" or value == false and "False" or tostring(value)
+    local text = SWITCHES[value]
+      or type(value) == "number" and number_as_text(value)
+      or tostring(value)
     items[#items + 1] = type(key) == "number" and text or ("%s:%s"):format(key, text)
   end
   return table.concat(items, ",")

@@ -92,7 +92,10 @@ end
 return function(words)
   local given = flags.parse(parser(), words)
   local session = setup.start_session(given, { finds_config = true, keeps_history = true })
-  local script = experiment.load(given.script)
+  local script, load_fault = experiment.load(given.script)
+  if not script then
+    errors.usage("%s", load_fault)
+  end ---@cast script function
   experiment.search_folder "."
   process.divert_stdout(given.json)
   if given.interactive then
@@ -104,8 +107,9 @@ return function(words)
   end)
   local exit_status, failure = run_script(given, script)
   restore_exit()
-  if not failure then
-    params.check_all_declared(session)
+  local undeclared = not failure and params.undeclared_override(session)
+  if undeclared then
+    errors.usage("--arg: %s", undeclared)
   end
   if not given.interactive then
     close_forgotten_scopes()
