@@ -7,6 +7,7 @@
 #include "pool/cache.h"
 #include "pool/inflight.h"
 #include "pool/policy/policy.h"
+#include "pool/wait.h"
 
 static ml_status initialise(ml_pool *pool, const ml_pool_config *config) {
   ML_TRY(ml_records_init(&pool->records, config->inherited));
@@ -149,35 +150,46 @@ ml_status ml_pool_free(ml_pool *pool, ml_index block) {
   return ML_OK;
 }
 
-static ml_status map(ml_pool *pool, int file, uint64_t bytes, uint64_t *address) {
+typedef struct adoption {
+  ml_request request; /* First, so that an attempt can find the rest. */
+  int file;
+} adoption;
+
+static ml_status map(ml_pool *pool, const adoption *wanted, ml_index *loose) {
+  uint64_t bytes = wanted->request.bytes, address;
   if (bytes > pool->limit - pool->reserved_bytes) return ML_OUT_OF_MEMORY;
-  return pool->backend->ops->adopt(pool->backend, file, bytes, address);
-}
-
-static ml_status adopt(ml_pool *pool, int file, const ml_request *request, ml_index *mapping) {
   /* No capacity bounds mappings on a discrete card, so this keeps their sum from overflowing. */
-  if (request->bytes > ML_MAX_CAPACITY - pool->wrapped_bytes) return ML_OUT_OF_MEMORY;
-  ML_TRY(ml_pool_reserve_records(pool));
-  uint64_t address, released;
-  ml_status status = map(pool, file, request->bytes, &address);
-  if (status == ML_OUT_OF_MEMORY) {
-    ML_TRY(ml_pool_release_cached(pool, &released));
-    status = map(pool, file, request->bytes, &address);
-  }
-  ML_TRY(status);
-
-  ml_index loose = ml_records_take(&pool->records);
-  ml_pool_record(pool, loose)->address = address;
-  ml_pool_record(pool, loose)->size = request->bytes;
-  pool->reserved_bytes += request->bytes;
-  pool->wrapped_bytes += request->bytes;
-  pool->wrapped_allocs++;
-  *mapping = hand_out(pool, loose, request, ML_ADOPTED);
+  if (bytes > ML_MAX_CAPACITY - pool->wrapped_bytes) return ML_OUT_OF_MEMORY;
+  ML_TRY(pool->backend->ops->adopt(pool->backend, wanted->file, bytes, &address));
+  *loose = ml_records_take(&pool->records);
+  ml_pool_record(pool, *loose)->address = address;
+  ml_pool_record(pool, *loose)->size = bytes;
   return ML_OK;
 }
 
+static ml_status release_and_map(ml_pool *pool, const ml_request *request, ml_index *loose) {
+  ml_inflight_retire(pool);
+  ml_cache_release_idle(pool);
+  return map(pool, (const adoption *)request, loose);
+}
+
 ml_status ml_pool_adopt(ml_pool *pool, int file, ml_request request, ml_index *mapping) {
-  return count_failure(pool, adopt(pool, file, &request, mapping));
+  adoption wanted = {request, file};
+  ml_index loose;
+  ML_TRY(ml_pool_reserve_records(pool));
+  ml_inflight_observe(pool);
+  ml_status status = map(pool, &wanted, &loose);
+  if (status == ML_OUT_OF_MEMORY) status = release_and_map(pool, &wanted.request, &loose);
+  if (status == ML_OUT_OF_MEMORY)
+    status = ml_wait_and_retry(pool, &wanted.request, (ml_room){UINT64_MAX, request.bytes},
+                               release_and_map, &loose);
+  if (status != ML_OK) return count_failure(pool, status);
+
+  pool->reserved_bytes += request.bytes;
+  pool->wrapped_bytes += request.bytes;
+  pool->wrapped_allocs++;
+  *mapping = hand_out(pool, loose, &request, ML_ADOPTED);
+  return ML_OK;
 }
 
 void ml_pool_drop(ml_pool *pool, ml_index mapping) {

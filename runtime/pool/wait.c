@@ -44,26 +44,33 @@ ml_status ml_wait_for_inflight(ml_pool *pool, ml_request *request) {
 
 /* Would there be room once nothing was in flight? Each run of free and in-flight blocks would merge
  * into one, and each run that is a whole segment could be traded for growth. */
-static bool could_make_room(const ml_pool *pool, uint64_t size) {
+static bool could_make_room(const ml_pool *pool, ml_room needed) {
   const ml_record *records = pool->records.items;
-  uint64_t releasable = 0;
-  for (ml_index index = pool->inflight.blocks.first; index; index = records[index].next) {
-    ml_index first =
-        records[records[index].before].state == ML_FREE ? records[index].before : index;
-    if (ml_is_in_flight(&records[records[first].before])) continue; /* Counted from there. */
+  ml_index oldest = pool->inflight.blocks.first;
+  uint64_t headroom = oldest ? ml_cache_headroom(pool) : 0;
+  for (ml_index index = oldest; index; index = records[index].next) {
+    ml_index before = records[index].before;
+    ml_index first = records[before].state == ML_FREE ? before : index;
+    /* Each run is measured once, from its start. The oldest block usually settles the matter, so it
+     * is tried wherever it lies. */
+    if (index != oldest && ml_is_in_flight(&records[records[first].before])) continue;
 
     uint64_t run = 0;
     ml_index end = first;
-    for (; end && records[end].state != ML_LIVE; end = records[end].after) run += records[end].size;
-    if (run >= size) return true;
-    if (!records[first].before && !end) releasable += run;
+    for (; end && records[end].state != ML_LIVE; end = records[end].after) {
+      run += records[end].size;
+      if (run >= needed.block) return true;
+    }
+    if (records[first].before || end) continue;
+    headroom += run;
+    if (headroom >= needed.growth) return true;
   }
-  return releasable > 0 && releasable + ml_cache_headroom(pool) >= size;
+  return false;
 }
 
-ml_status ml_wait_and_retry(ml_pool *pool, ml_request *request, uint64_t size, ml_attempt *attempt,
+ml_status ml_wait_and_retry(ml_pool *pool, ml_request *request, ml_room needed, ml_attempt *attempt,
                             ml_index *block) {
-  while (could_make_room(pool, size)) {
+  while (could_make_room(pool, needed)) {
     /* Asking again after every block would be quadratic, and only another thread can change the
      * answer. Each wait ends at least one fence. */
     size_t waits_left = pool->inflight.fences.count;

@@ -11,10 +11,16 @@ ml_status ml_wait_for_any(ml_pool *pool, const ml_mark *marks, size_t count);
 /* Waits for every block that is in flight now, and retires them. The request may be null. */
 ml_status ml_wait_for_inflight(ml_pool *pool, ml_request *request);
 
-/* Tries again each time some work ends, for as long as in-flight memory could make room for `size`
- * bytes, as a block or as growth. Fails without waiting if it could not. */
+/* Either of these would meet a request. */
+typedef struct ml_room {
+  uint64_t block;  /* A free block of this size; UINT64_MAX if none would do. */
+  uint64_t growth; /* This much headroom. */
+} ml_room;
+
+/* Tries again each time some work ends, for as long as in-flight memory could make that room. Fails
+ * without waiting if it could not. */
 typedef ml_status ml_attempt(ml_pool *pool, const ml_request *request, ml_index *block);
-ml_status ml_wait_and_retry(ml_pool *pool, ml_request *request, uint64_t size, ml_attempt *attempt,
+ml_status ml_wait_and_retry(ml_pool *pool, ml_request *request, ml_room needed, ml_attempt *attempt,
                             ml_index *block);
 
 #endif

@@ -17,6 +17,17 @@ api.each_backend("caching", function(title, open)
       assert.memory_stats(gpu, { cached_bytes = 0, peak_reserved_bytes = "20MiB" })
     end)
 
+    it("uses a limit to its last byte, whatever the rounding", function()
+      local gpu = open { limit = 1e6 }
+      gpu:default_stream():launch "2ms"
+      gpu:free(gpu:alloc(1e6))
+      gpu:alloc(1e6, { stream = gpu:stream() })
+      assert.memory_stats(gpu, { peak_reserved_bytes = 1e6, num_oom = 0 })
+      gpu:check()
+      local _, problem = gpu:try_alloc(1)
+      api.contains(problem.message, "0 B left under a pool limit of 976.56 KiB")
+    end)
+
     it("picks the smallest cached block that fits", function()
       local gpu = open()
       local blocks = { gpu:alloc "40MiB", gpu:alloc "20MiB", gpu:alloc "10MiB", gpu:alloc "30MiB" }

@@ -1,4 +1,5 @@
 -- What every policy promises, on every backend.
+local ml = require "memlab"
 local api = require "spec.support.api"
 
 local MiB = api.MiB
@@ -229,3 +230,24 @@ api.each_pool(function(title, open, backend)
     end)
   end)
 end)
+
+for _, policy in ipairs(ml.policies()) do
+  describe("adoption under " .. policy, function()
+    it("waits for in-flight memory that would make room, and only for that", function()
+      local gpu = ml.device { backend = "sim", policy = policy, limit = "16MiB" }
+      local block, side = gpu:alloc "16MiB", gpu:stream()
+      side:launch "1ms"
+      gpu:record_stream(block, side)
+      gpu:free(block)
+      assert.out_of_memory(function()
+        gpu:adopt { size = "17MiB" }
+      end)
+      assert.equal(0, ml.now())
+
+      gpu:adopt { size = "4MiB" }
+      assert.equal(1e6, ml.now())
+      assert.memory_stats(gpu, { reserved_bytes = "4MiB", num_inflight_park_waits = 1 })
+      gpu:check()
+    end)
+  end)
+end

@@ -194,3 +194,26 @@ static void open_use_and_close(void *context, size_t thread) {
 TEST_EVERY_POLICY(EVERY_BACKEND, threads_that_open_devices_at_once_each_get_their_own) {
   run_threads(THREADS, open_use_and_close, &config);
 }
+
+#define SHARE (16 * MIB)
+
+static void cycle_a_share(void *device, size_t thread) {
+  (void)thread;
+  ml_device shared = *(ml_device *)device;
+  ml_stream side;
+  assert_ok(ml_stream_create(shared, &side));
+  for (int round = 0; round < 100; round++) {
+    ml_block block;
+    assert_ok(ml_alloc(shared, SHARE, NULL, &block));
+    assert_ok(ml_stream_launch(side, 100 * MICROSECOND));
+    assert_ok(ml_record_stream(shared, block, side));
+    assert_ok(ml_free(shared, block));
+  }
+}
+
+TEST_EVERY_POLICY("host", no_request_fails_while_only_in_flight_memory_stands_in_its_way) {
+  config.capacity = THREADS * SHARE;
+  ml_device device = open_device(config);
+  run_threads(THREADS, cycle_a_share, &device);
+  assert_int_equal(stats_of(device).num_oom, 0);
+}

@@ -28,7 +28,8 @@ void ml_explain_out_of_memory(const ml_slot *slot, uint64_t bytes) {
                ml_format_size(stats.device_free_bytes).text,
                ml_format_size(stats.device_total_bytes).text);
   if (slot->config.limit)
-    ml_set_cause("%s and a pool limit of %s", ml_last_error_cause(),
+    ml_set_cause("%s, and %s left under a pool limit of %s", ml_last_error_cause(),
+                 ml_format_size(slot->config.limit - stats.reserved_bytes).text,
                  ml_format_size(slot->config.limit).text);
   ml_set_cause("%s; %s cached, %s in flight, largest free block %s; current %s, peak %s",
                ml_last_error_cause(), ml_format_size(stats.cached_bytes).text,

@@ -60,31 +60,33 @@ static ml_index reuse(ml_pool *pool, uint16_t stream, uint64_t size) {
 }
 
 /* Rounding a segment up is pointless if it could not be cut, and wrong if it would not fit. */
-static ml_status grow(ml_pool *pool, uint64_t size, ml_index *block) {
-  uint64_t stepped = ml_round_up(size, SEGMENT_STEP);
-  ml_status status = ML_OUT_OF_MEMORY;
-  if (stepped > size && can_cut(pool, stepped))
-    status = ml_cache_grow(pool, SHARED_ARENA, stepped, block);
-  if (status == ML_OUT_OF_MEMORY) status = ml_cache_grow(pool, SHARED_ARENA, size, block);
+static ml_status grow(ml_pool *pool, const ml_request *request, ml_index *block) {
+  uint64_t size = rounded_size(request), stepped = ml_round_up(size, SEGMENT_STEP);
+  uint64_t preferred = can_cut(pool, stepped) ? stepped : size;
+  ml_status status = ml_cache_grow(pool, SHARED_ARENA, preferred, block);
+  if (status == ML_OUT_OF_MEMORY && size < preferred)
+    status = ml_cache_grow(pool, SHARED_ARENA, size, block);
+  if (status == ML_OUT_OF_MEMORY && request->bytes < size)
+    status = ml_cache_grow(pool, SHARED_ARENA, request->bytes, block);
   if (status == ML_OK) trim(pool, *block, size);
   return status;
 }
 
 static ml_status place_now(ml_pool *pool, const ml_request *request, ml_index *block) {
-  uint64_t size = rounded_size(request);
-  *block = reuse(pool, request->stream, size);
+  *block = reuse(pool, request->stream, rounded_size(request));
   if (*block) return ML_OK;
 
-  ml_status status = grow(pool, size, block);
+  ml_status status = grow(pool, request, block);
   if (status != ML_OUT_OF_MEMORY || !pool->idle.first) return status;
   ml_cache_release_idle(pool);
-  return grow(pool, size, block);
+  return grow(pool, request, block);
 }
 
 static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {
   ml_status status = place_now(pool, request, block);
   if (status != ML_OUT_OF_MEMORY) return status;
-  return ml_wait_and_retry(pool, request, rounded_size(request), place_now, block);
+  ml_room needed = {.block = rounded_size(request), .growth = request->bytes};
+  return ml_wait_and_retry(pool, request, needed, place_now, block);
 }
 
 const ml_policy ml_caching_policy = {

@@ -53,6 +53,11 @@ static uint64_t round_size(const ml_torch_settings *settings, uint64_t bytes) {
   return ml_round_up(bytes, MIN_BLOCK);
 }
 
+static demand demand_of(const ml_pool *pool, const ml_request *request) {
+  uint64_t size = round_size(settings_of(pool), request->bytes);
+  return (demand){size, ml_torch_arena(request->stream, size > LARGEST_SMALL)};
+}
+
 static uint64_t segment_size(uint64_t size) {
   if (size <= LARGEST_SMALL) return SMALL_SEGMENT;
   if (size < LEAST_WITH_OWN_SEGMENT) return SHARED_LARGE_SEGMENT;
@@ -114,6 +119,11 @@ static ml_status synchronize(ml_pool *pool, ml_request *request) {
 
 static ml_status before_release(ml_pool *pool) { return synchronize(pool, NULL); }
 
+static ml_status release_and_grow(ml_pool *pool, const ml_request *request, ml_index *block) {
+  ml_cache_release_idle(pool);
+  return grow(pool, demand_of(pool, request), block);
+}
+
 /* The cache is not searched again after the flush, so a request can fail and then succeed. */
 static ml_status obtain_segment(ml_pool *pool, ml_request *request, demand wanted,
                                 ml_index *block) {
@@ -123,9 +133,13 @@ static ml_status obtain_segment(ml_pool *pool, ml_request *request, demand wante
   if (status != ML_OUT_OF_MEMORY) return status;
 
   ML_TRY(synchronize(pool, request));
-  ml_cache_release_idle(pool);
   stats_of(pool)->num_alloc_retries++;
-  status = grow(pool, wanted, block);
+  status = release_and_grow(pool, request, block);
+  /* PyTorch keeps other threads out while it waits. We do not, so they may have put more in flight.
+   */
+  if (status == ML_OUT_OF_MEMORY)
+    status = ml_wait_and_retry(pool, request, (ml_room){UINT64_MAX, segment_size(wanted.size)},
+                               release_and_grow, block);
   stats_of(pool)->num_ooms += status == ML_OUT_OF_MEMORY;
   return status;
 }
@@ -136,8 +150,7 @@ static bool is_worth_splitting(const ml_pool *pool, demand wanted, uint64_t rest
 }
 
 static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {
-  demand wanted = {.size = round_size(settings_of(pool), request->bytes)};
-  wanted.arena = ml_torch_arena(request->stream, wanted.size > LARGEST_SMALL);
+  demand wanted = demand_of(pool, request);
   *block = search(pool, wanted);
   if (*block)
     ml_cache_take(pool, *block);
