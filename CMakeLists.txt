@@ -27,7 +27,8 @@ endif()
 
 if(MEMLAB_SANITIZE)
   add_compile_options(-fsanitize=${MEMLAB_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+                      -fno-omit-frame-pointer
+                      -fexceptions) # Or TSan never sees the frames that a Lua error unwinds.
   add_link_options(-fsanitize=${MEMLAB_SANITIZE})
 else()
   # An allocation crosses half a dozen small files, and relies on being inlined across them.
