@@ -4,7 +4,7 @@
 --   memlab run scripts/mapped_model.lua --arg file=model.safetensors
 local ml = require "memlab"
 
-local p = ml.params { file = "", size = "13GiB", chunk = "64MiB", unified = false }
+local p = ml.params { file = "", size = "512MiB", chunk = "64MiB", unified = false }
 assert(ml.size(p.chunk) > 0, "chunk must be more than 0 bytes")
 
 local mapped = ml.device { name = "mapped", unified = p.unified }

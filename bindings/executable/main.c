@@ -1,8 +1,10 @@
 /* Starts LuaJIT with memlab's modules on call, and hands the command line to memlab.cli. */
 #include <errno.h>
+#include <fcntl.h>
 #include <lualib.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "executable/executable.h"
 
@@ -16,8 +18,20 @@ static int load_embedded(lua_State *L) {
   const mlua_embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
   if (luaL_loadbuffer(L, (const char *)module->bytecode, module->size, module->name) != 0)
     return lua_error(L);
+  lua_pushvalue(L, lua_upvalueindex(2));
+  lua_setfenv(L, -2);
   lua_call(L, 0, 1);
   return 1;
+}
+
+/* memlab's modules get their own, so that a user's `type = "f16"` cannot break them. */
+static void push_copy_of_globals(lua_State *L) {
+  lua_newtable(L);
+  for (lua_pushnil(L); lua_next(L, LUA_GLOBALSINDEX);) {
+    lua_pushvalue(L, -2);
+    lua_insert(L, -2);
+    lua_rawset(L, -4);
+  }
 }
 
 static void preload_modules(lua_State *L) {
@@ -25,14 +39,16 @@ static void preload_modules(lua_State *L) {
                                     {"memlab.process", mlua_open_process},
                                     {"memlab.editor", mlua_open_editor},
                                     {0}};
+  push_copy_of_globals(L);
   luaL_findtable(L, LUA_GLOBALSINDEX, "package.preload", 0);
   luaL_register(L, NULL, native);
   for (const mlua_embedded_module *module = mlua_embedded_modules; module->name; module++) {
     lua_pushlightuserdata(L, (void *)module);
-    lua_pushcclosure(L, load_embedded, 1);
+    lua_pushvalue(L, -3);
+    lua_pushcclosure(L, load_embedded, 2);
     lua_setfield(L, -2, module->name);
   }
-  lua_pop(L, 1);
+  lua_pop(L, 2);
 }
 
 static int run_command(lua_State *L) {
@@ -55,6 +71,8 @@ static int run_command(lua_State *L) {
 
 int main(int argc, char **argv) {
   invocation call = {argc, argv, MLUA_EXIT_USAGE};
+  /* If it is closed, the next file opened would take its place and get its messages. */
+  if (fcntl(STDERR_FILENO, F_GETFD) < 0) dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
   lua_State *L = luaL_newstate();
   if (!L) {
     fputs("memlab: not enough memory to start Lua\n", stderr);

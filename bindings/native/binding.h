@@ -143,7 +143,7 @@ typedef struct mlua_profiler {
 /* Pushes the current profiler's object, or nil, and returns it or null. */
 mlua_profiler *mlua_push_current_profiler(lua_State *L);
 
-void mlua_close_scopes_above(lua_State *L, size_t depth);
+ml_status mlua_close_scopes_above(lua_State *L, size_t depth);
 
 /* ---- Each file's part of the module, which is on top of the stack ---- */
 

@@ -9,9 +9,7 @@ typedef struct scope_object {
   ml_scope scope;
   struct scope_object *outer;
   mlua_profiler *sink;
-  const lua_State *coroutine;
-  bool is_open;
-  bool has_ended; /* Its function is over, so it closes as soon as it is innermost. */
+  size_t depth; /* From 1 while it is open, and then 0. */
   const char *name;
   int64_t shape[]; /* And then the name. */
 } scope_object;
@@ -19,7 +17,6 @@ typedef struct scope_object {
 /* Its environment holds the scope at depth d in slot 2d - 1, and that scope's profiler in 2d. */
 typedef struct scope_stack {
   scope_object *innermost;
-  size_t depth;
 } scope_stack;
 
 static const char the_stack;
@@ -43,36 +40,31 @@ static void set_anchors(lua_State *L, int anchors, size_t depth, int scope, int 
   lua_rawseti(L, anchors, (int)(2 * depth));
 }
 
-/* Closes each innermost scope that has ended. */
-static ml_status close_ended(lua_State *L) {
+ml_status mlua_close_scopes_above(lua_State *L, size_t depth) {
   scope_stack *stack = push_anchors(L);
   lua_pushnil(L);
   int nil = lua_gettop(L);
   ml_status first_failure = ML_OK;
-  for (scope_object *scope; (scope = stack->innermost) && scope->has_ended;) {
+  for (scope_object *scope; (scope = stack->innermost) && scope->depth > depth;) {
     ml_status status = ml_scope_close(&scope->scope);
     if (first_failure == ML_OK) first_failure = status;
-    scope->is_open = false;
     if (scope->sink) scope->sink->open_scopes--;
     stack->innermost = scope->outer;
-    set_anchors(L, nil - 1, stack->depth--, nil, nil);
+    set_anchors(L, nil - 1, scope->depth, nil, nil);
+    scope->depth = 0;
   }
   lua_pop(L, 2);
   return first_failure;
+}
+
+static size_t depth_of(const scope_stack *stack) {
+  return stack->innermost ? stack->innermost->depth : 0;
 }
 
 static scope_stack *get_stack(lua_State *L) {
   scope_stack *stack = push_anchors(L);
   lua_pop(L, 1);
   return stack;
-}
-
-void mlua_close_scopes_above(lua_State *L, size_t depth) {
-  const scope_stack *stack = get_stack(L);
-  scope_object *scope = stack->innermost;
-  for (size_t level = stack->depth; level > depth; level--, scope = scope->outer)
-    scope->has_ended = true;
-  close_ended(L);
 }
 
 /* Anything but a device object goes through the Lua function at `resolver`. With no profiler, a
@@ -104,18 +96,16 @@ static int open_scope(lua_State *L) {
   int object = lua_gettop(L);
   mlua_read_shape(L, value + SHAPE, scope->shape, rank);
   scope->name = memcpy(scope->shape + rank, name, name_bytes);
-  scope->coroutine = L;
   scope->sink = mlua_push_current_profiler(L);
   scope_stack *stack = push_anchors(L);
-  set_anchors(L, object + 2, stack->depth + 1, object, object + 1);
+  set_anchors(L, object + 2, depth_of(stack) + 1, object, object + 1);
 
   mlua_check(L, ml_scope_open_full(&scope->scope, scope->name, device, dtype, scope->shape, rank));
   ml_scope_set_flops(&scope->scope, (int64_t)flops);
-  scope->is_open = true;
+  scope->depth = depth_of(stack) + 1;
   if (scope->sink) scope->sink->open_scopes++;
   scope->outer = stack->innermost;
   stack->innermost = scope;
-  stack->depth++;
   lua_settop(L, object);
   return 1;
 }
@@ -127,29 +117,23 @@ static const char *push_out_of_order(lua_State *L, const scope_object *scope,
 }
 
 static int close_scope(lua_State *L) {
-  scope_object *scope = mlua_check_object(L, 1, &scope_class);
-  if (!scope->is_open) return 0;
+  const scope_object *scope = mlua_check_object(L, 1, &scope_class);
+  if (scope->depth == 0) return 0;
   const scope_object *innermost = get_stack(L)->innermost;
   if (innermost != scope) mlua_raise(L, "%s", push_out_of_order(L, scope, innermost));
-  scope->has_ended = true;
-  mlua_check(L, close_ended(L));
+  mlua_check(L, mlua_close_scopes_above(L, scope->depth - 1));
   return 0;
 }
 
-/* A scope's function is over, so the scope must end whatever is open inside it. What the function
- * itself left open ends too; another coroutine's scopes are left to close in their own time.
- * Returns the cause if that was out of order. */
+/* A scope's function is over, so it must close, and whatever is open inside it with it: that may
+ * belong to a coroutine that will never run again. Returns the cause if there was any. */
 static int end_scope(lua_State *L) {
-  scope_object *scope = mlua_check_object(L, 1, &scope_class);
-  if (!scope->is_open) return 0;
-  scope_object *innermost = get_stack(L)->innermost;
-  bool is_out_of_order = innermost != scope;
-  for (scope_object *inner = innermost; inner != scope; inner = inner->outer)
-    inner->has_ended |= inner->coroutine == scope->coroutine;
-  scope->has_ended = true;
-  if (is_out_of_order) push_out_of_order(L, scope, innermost);
-  mlua_check(L, close_ended(L));
-  return is_out_of_order;
+  const scope_object *scope = mlua_check_object(L, 1, &scope_class);
+  if (scope->depth == 0) return 0;
+  const scope_object *innermost = get_stack(L)->innermost;
+  if (innermost != scope) push_out_of_order(L, scope, innermost);
+  mlua_check(L, mlua_close_scopes_above(L, scope->depth - 1));
+  return innermost != scope;
 }
 
 static int set_flops(lua_State *L) {
@@ -159,7 +143,7 @@ static int set_flops(lua_State *L) {
 }
 
 static int scope_depth(lua_State *L) {
-  lua_pushnumber(L, (double)get_stack(L)->depth);
+  lua_pushnumber(L, (double)depth_of(get_stack(L)));
   return 1;
 }
 
@@ -175,7 +159,7 @@ static int close_every_scope(lua_State *L) {
 
 static int to_string(lua_State *L) {
   const scope_object *scope = mlua_check_object(L, 1, &scope_class);
-  lua_pushfstring(L, "scope '%s' (%s)", scope->name, scope->is_open ? "open" : "closed");
+  lua_pushfstring(L, "scope '%s' (%s)", scope->name, scope->depth > 0 ? "open" : "closed");
   return 1;
 }
 

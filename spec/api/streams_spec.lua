@@ -233,3 +233,13 @@ describe("host streams #threads", function()
     api.fails("holds no data", first.copy, first, holding "abc", ml.device():alloc(3))
   end)
 end)
+
+describe("a script whose only device is on the host backend #threads", function()
+  it("tells real time", function()
+    local stream = ml.device({ backend = "host" }):stream()
+    local start = ml.now()
+    stream:launch "5ms"
+    stream:synchronize()
+    assert.is_true(ml.now() - start >= 5e6)
+  end)
+end)

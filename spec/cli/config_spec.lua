@@ -75,10 +75,19 @@ describe("configuration", function()
   local NAMED = "policy: direct\ndevices:\n  small: { capacity: t4 }\n  big: { capacity: 1TiB }\n"
 
   it("names devices, which inherit the top level", function()
-    local small, run_device = settings(NAMED, "", "ml.device 'small'", "ml.device()")
+    local small, run_device =
+      settings(NAMED .. "capacity: 2GiB", "", "ml.device 'small'", "ml.device()")
     assert.same({ "small", T4, "direct" }, { small.name, small.capacity, small.policy })
-    assert.equal(80 * GIB, run_device.capacity)
+    assert.equal(2 * GIB, run_device.capacity)
     assert.contains(run(NAMED, "", "ml.device 'smal'").stderr, "did you mean 'small'?")
+  end)
+
+  it("takes the first named device as the run's if the top level gives no capacity", function()
+    assert.equal("small", settings(NAMED).name)
+  end)
+
+  it("takes the run's settings under `device` too", function()
+    assert.equal(T4, settings("device:\n  backend: sim\n  capacity: t4").capacity)
   end)
 
   it("lets a named device be the run's", function()

@@ -36,6 +36,14 @@ describe("the prompt, through a pipe", function()
     end
   end)
 
+  it("is not upset by a variable with a standard function's name", function()
+    local input =
+      "local type, select, pairs, io, load = 1, 2, 3, 4, 5\ngpu:free(type)\n{ type, io }\n"
+    local result = repl(input)
+    assert.contains(result.stderr, "1 is not a block")
+    assert.same({ 0, "{ 1, 4 }\n" }, { result.status, result.stdout })
+  end)
+
   it("holds a scope open across lines, errors included", function()
     local result = repl [[
       p = ml.profiler(); p:start()

@@ -109,6 +109,10 @@ describe("memlab run", function()
     end
   )
 
+  it("keeps the JSON clean even with standard error closed", function()
+    assert.same({}, run_json("print 'noise'", "2>&-").results)
+  end)
+
   it("adds up the scopes of several profilers", function()
     local report = run_json [[
       for size = 1, 3 do

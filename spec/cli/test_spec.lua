@@ -165,6 +165,49 @@ describe("specs under memlab test", function()
     )
   end)
 
+  it("share what a lazy setup made with every block inside its own", function()
+    local spec = [[
+      local shared, inner
+      describe("outer", function()
+        setup(function() shared = ml.device {} end)
+        describe("a", function()
+          setup(function() inner = ml.device {} end)
+          it("one", function() shared:alloc(1) end)
+        end)
+        describe("b", function()
+          it("two", function() shared:alloc(1); assert.is_false(inner:is_open()) end)
+        end)
+      end)
+      it("after", function() assert.is_false(shared:is_open()) end)
+    ]]
+    assert_passes(3, test(spec, "--lazy"))
+  end)
+
+  it("find the error context as their block left it", function()
+    assert_passes(
+      2,
+      test [[
+      ml.open_scope "file"
+      it("pushes", function() ml.error_context.push "mine" end)
+      it("looks", function() assert.equal("file", ml.error_context.trace()) end)
+    ]]
+    )
+  end)
+
+  it("go on after a script that they run calls os.exit", function()
+    local spec = [[
+      local function exit_with(status) return ml.run("exit.lua", { args = { status } }) end
+      it("ends well", function() assert.equal(1, exit_with("0").results.n) end)
+      it("ends badly", function() exit_with "3" end)
+    ]]
+    local result = test(spec, "", {
+      ["exit.lua"] = PRELUDE .. "ml.result('n', 1); os.exit(tonumber(arg[1])); ml.result('n', 2)",
+    })
+    assert.equal(1, result.status)
+    assert.contains(result.stdout, "1 success / 0 failures / 1 error")
+    assert.contains(result.stdout, "exit.lua:2: run: the script exited with status 3")
+  end)
+
   it("do not share the run's device across files", function()
     local spec = [[
       ml.device():alloc(1)

@@ -20,6 +20,7 @@ local BOOLEANS =
 ---@class memlab.Config
 ---@field top memlab.Layer
 ---@field devices table<string|integer, memlab.Layer> By name, and from a list by position too.
+---@field first_device memlab.Layer?
 ---@field device { name: string, origin: string }? Which device is the run's, as `--device` says it.
 
 ---@class memlab.ConfigReader
@@ -128,15 +129,17 @@ function Reader:device(node)
 end
 
 ---@param node memlab.YamlNode
----@return table<string|integer, memlab.Layer>
+---@return table<string|integer, memlab.Layer> devices
+---@return memlab.Layer? first
 function Reader:devices(node)
-  local devices = {}
+  local devices, first = {}, nil
   if node.kind ~= "list" then
     self:each_entry(node, "devices", nil, function(name, value)
       devices[name] = self:device(value)
       devices[name].values.name = name
+      first = first or devices[name]
     end)
-    return devices
+    return devices, first
   end
 
   for position, item in ipairs(node) do
@@ -147,7 +150,7 @@ function Reader:devices(node)
     end
     devices[position], devices[name or position] = layer, layer
   end
-  return devices
+  return devices, devices[1]
 end
 
 ---@return memlab.YamlNode[]
@@ -187,9 +190,13 @@ function config.read(path)
     end
     reader:each_entry(root, "a configuration", TOP_KEYS, function(key, value)
       if key == "devices" then
-        result.devices = reader:devices(value)
+        result.devices, result.first_device = reader:devices(value)
       elseif key ~= "device" then
         reader:setting(result.top, key, value)
+      elseif value.kind == "mapping" then
+        reader:each_entry(value, key, settings.keys, function(setting, node)
+          reader:setting(result.top, setting, node)
+        end)
       elseif not is_null(value) then
         result.device = { name = reader:text(value, key), origin = reader:origin(value) }
       end

@@ -88,6 +88,23 @@ local function remember_modules(folder)
   end
 end
 
+---Calls a script so that os.exit ends only the script, not a suite of specs around it.
+---@param ... any The arguments of experiment.call.
+local function call_until_exit(...)
+  local exit, clean_exit = os.exit, {}
+  rawset(os, "exit", function(status)
+    if status == nil or status == true or status == 0 then
+      error(clean_exit)
+    end
+    errors.raise("run", "the script exited with status %s", tostring(status))
+  end)
+  local returned, problem = xpcall(experiment.call, errors.annotate, ...)
+  rawset(os, "exit", exit)
+  if not returned and problem ~= clean_exit then
+    error(problem, 0)
+  end
+end
+
 ---Runs a script as `memlab run` does, on devices and a clock of its own, and returns what `--json`
 ---would print. An error in the script is raised.
 ---@param path string
@@ -112,24 +129,20 @@ function ml.run(path, options)
     errors.raise("run", "%s", load_fault)
   end ---@cast script function
   local session = sessions.new(nested_setup(options), #sessions.outer + 1, true)
-  local scope_depth, restore_profiler = internal.scope_depth(), scopes.remember_profiler()
-  local restore_modules, trace = remember_modules(folder_of(path)), ml.error_context.trace()
+  local restore_scopes, restore_modules = scopes.checkpoint(), remember_modules(folder_of(path))
   table.insert(sessions.outer, sessions.current)
   sessions.current = session
   ml.set_current_profiler(nil)
+  local close_own_scopes = scopes.checkpoint()
 
   return errors.finally(function()
-    internal.close_scopes_above(scope_depth)
+    restore_scopes()
     session:close_devices_after(0)
     sessions.current = table.remove(sessions.outer)
-    restore_profiler()
     restore_modules()
-    while #ml.error_context.trace() > #trace do
-      ml.error_context.pop()
-    end
   end, function()
-    experiment.call(script, path, options.args or {}, setmetatable({}, { __index = _G }))
-    internal.close_scopes_above(scope_depth)
+    call_until_exit(script, path, options.args or {}, setmetatable({}, { __index = _G }))
+    close_own_scopes()
     local fault = params.undeclared_override(session)
     if fault then
       errors.raise("run", "%s", fault)

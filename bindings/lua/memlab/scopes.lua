@@ -107,7 +107,7 @@ local scopes = {}
 
 ---Returns a function that makes the current profiler current again, unless it has let go since.
 ---@return fun()
-function scopes.remember_profiler()
+local function remember_profiler()
   local previous = ml.current_profiler()
   local until_stopped = previous ~= nil and previous == installed_by_start
   return function()
@@ -120,6 +120,24 @@ function scopes.remember_profiler()
   end
 end
 
+---Returns a function that closes the scopes opened since, and restores the error context and the
+---current profiler.
+---@return fun()
+function scopes.checkpoint()
+  local depth, trace, restore_profiler =
+    internal.scope_depth(), ml.error_context.trace(), remember_profiler()
+  return function()
+    internal.close_scopes_above(depth)
+    if trace == "" then
+      ml.error_context.reset()
+    end
+    while #ml.error_context.trace() > #trace do
+      ml.error_context.pop()
+    end
+    restore_profiler()
+  end
+end
+
 ---Runs `fn(...)` under a new profiler, then stops it and restores the previous one. Returns the
 ---profiler, and then `fn`'s results.
 ---@param fn function
@@ -128,7 +146,7 @@ end
 ---@return any ...
 function ml.profile(fn, ...)
   errors.check_type("profile", "the argument", fn, "function")
-  local profiler, restore = ml.profiler(), scopes.remember_profiler()
+  local profiler, restore = ml.profiler(), remember_profiler()
   ml.set_current_profiler(profiler)
   profiler:start()
   local function finish()

@@ -103,7 +103,9 @@ local function combine(given, config)
   local by_config = choose_device(config.device, config, config.top)
   local by_flag =
     choose_device(given.device and { name = given.device, origin = "--device" }, config, from_flags)
+  -- Beside a top level that describes a card, named devices are extras.
   local run_layer = config.devices[by_flag or by_config or 1]
+    or not config.top.values.capacity and config.first_device
 
   local listed, resolved = {}, {}
   for _, key in ipairs(tables.sorted_keys(config.devices)) do

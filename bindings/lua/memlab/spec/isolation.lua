@@ -1,6 +1,5 @@
 -- Keeps specs apart. Whatever a spec, a describe block or a file opens, installs or sets is undone
 -- when it ends; what an enclosing block set up is left alone.
-local ml = require "memlab"
 local native = require "memlab.native"
 local scopes = require "memlab.scopes"
 local sessions = require "memlab.session"
@@ -28,19 +27,14 @@ local function checkpoint()
   local session = sessions.current
   local opened_count, current_device = session.opened_count, session.current_device
   local unused = unused_shared_devices(session)
-  local scope_depth, restore_profiler = internal.scope_depth(), scopes.remember_profiler()
+  local restore_scopes = scopes.checkpoint()
   local copies = {}
   for _, field in ipairs { "backend_counts", "shared", "params", "results", "result_order" } do
     copies[field] = tables.copy(session[field])
   end
 
   return function()
-    internal.close_scopes_above(scope_depth)
-    if scope_depth == 0 then
-      ml.error_context.reset()
-    end
-    restore_profiler()
-
+    restore_scopes()
     session:close_devices_after(opened_count)
     local clock_is_in_use = false
     for device in pairs(session.open) do
@@ -62,6 +56,15 @@ local function checkpoint()
 end
 
 ---@param busted table
+---@param block table
+---@return boolean
+local function follows_lazy_setup(busted, block)
+  local outer = busted.parent(block)
+  local hooks = outer and outer.lazy_setup or {}
+  return hooks[1] and hooks.success == nil or outer and follows_lazy_setup(busted, outer) or false
+end
+
+---@param busted table
 return function(busted)
   local restores = {}
   local function enter()
@@ -73,9 +76,21 @@ return function(busted)
     return nil, true
   end
 
-  for _, block in ipairs { "file", "describe" } do
-    busted.subscribe({ block, "start" }, enter)
-    busted.subscribe({ block, "end" }, leave)
+  -- An outer block's lazy setup runs only at the first spec inside. What it makes is not the inner
+  -- block's to undo, so that one's checkpoint is taken again.
+  local function enter_block(block)
+    local level = #restores + 1
+    if follows_lazy_setup(busted, block) then
+      busted.lazy_setup(function()
+        restores[level] = checkpoint()
+      end)
+    end
+    return enter()
+  end
+
+  for _, kind in ipairs { "file", "describe" } do
+    busted.subscribe({ kind, "start" }, enter_block)
+    busted.subscribe({ kind, "end" }, leave)
   end
 
   -- busted's "test" events fall inside before_each and after_each, but the suite's own hooks stand
