@@ -28,8 +28,6 @@ static const ml_link links[] = {
 
 const char *ml_card_name(size_t index) { return ml_name_at(ML_NAMES_OF(cards), index); }
 
-const char *ml_link_name(size_t index) { return ml_name_at(ML_NAMES_OF(links), index); }
-
 ml_status ml_find_link(const char *name, const ml_link **link) {
   size_t index;
   ML_TRY(ml_find_name(ML_NAMES_OF(links), "link", name, &index));

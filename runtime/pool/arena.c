@@ -5,10 +5,9 @@
 
 enum { GRAIN_BITS = 8, SUBCLASS_BITS = 6, WORD_BITS = 64 };
 
-_Static_assert(ML_SIZE_LIMIT >> GRAIN_BITS >> (ML_ARENA_CLASSES >> SUBCLASS_BITS) >>
-                       (SUBCLASS_BITS - 1) ==
-                   0,
-               "every size has a class");
+/* The first 2^SUBCLASS_BITS classes are exact, and each such group after them covers a doubling. */
+enum { SIZE_BITS = GRAIN_BITS + SUBCLASS_BITS + (ML_ARENA_CLASSES >> SUBCLASS_BITS) - 1 };
+_Static_assert(ML_SIZE_LIMIT < UINT64_C(1) << SIZE_BITS, "every size has a class");
 
 /* Like a small float: an exponent, then the size's leading bits. It never falls as sizes rise. */
 static unsigned class_of(uint64_t size) {

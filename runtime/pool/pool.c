@@ -181,7 +181,7 @@ ml_status ml_pool_adopt(ml_pool *pool, int file, ml_request request, ml_index *m
   ml_status status = map(pool, &wanted, &loose);
   if (status == ML_OUT_OF_MEMORY) status = release_and_map(pool, &wanted.request, &loose);
   if (status == ML_OUT_OF_MEMORY)
-    status = ml_wait_and_retry(pool, &wanted.request, (ml_room){UINT64_MAX, request.bytes},
+    status = ml_wait_and_retry(pool, &wanted.request, ml_room_to_grow(request.bytes),
                                release_and_map, &loose);
   if (status != ML_OK) return count_failure(pool, status);
 

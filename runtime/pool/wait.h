@@ -13,9 +13,12 @@ ml_status ml_wait_for_inflight(ml_pool *pool, ml_request *request);
 
 /* Either of these would meet a request. */
 typedef struct ml_room {
-  uint64_t block;  /* A free block of this size; UINT64_MAX if none would do. */
+  uint64_t block;  /* A free block of this size. */
   uint64_t growth; /* This much headroom. */
 } ml_room;
+
+/* For a request that no cached block can serve. */
+static inline ml_room ml_room_to_grow(uint64_t bytes) { return (ml_room){UINT64_MAX, bytes}; }
 
 /* Tries again each time some work ends, for as long as in-flight memory could make that room. Fails
  * without waiting if it could not. */

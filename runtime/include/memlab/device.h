@@ -58,7 +58,6 @@ ML_API ml_status ml_parse_capacity(const char *text, uint64_t *bytes);
 ML_API const char *ml_backend_name(size_t index);
 ML_API const char *ml_policy_name(size_t index);
 ML_API const char *ml_card_name(size_t index);
-ML_API const char *ml_link_name(size_t index);
 
 ML_END_DECLS
 

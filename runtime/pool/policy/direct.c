@@ -16,7 +16,7 @@ static ml_status grow(ml_pool *pool, const ml_request *request, ml_index *block)
 static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {
   ml_status status = grow(pool, request, block);
   if (status != ML_OUT_OF_MEMORY) return status;
-  return ml_wait_and_retry(pool, request, (ml_room){UINT64_MAX, request->bytes}, grow, block);
+  return ml_wait_and_retry(pool, request, ml_room_to_grow(request->bytes), grow, block);
 }
 
 const ml_policy ml_direct_policy = {

@@ -135,10 +135,9 @@ static ml_status obtain_segment(ml_pool *pool, ml_request *request, demand wante
   ML_TRY(synchronize(pool, request));
   stats_of(pool)->num_alloc_retries++;
   status = release_and_grow(pool, request, block);
-  /* PyTorch keeps other threads out while it waits. We do not, so they may have put more in flight.
-   */
+  /* Unlike PyTorch we let other threads in during the wait, and they may have refilled the pool. */
   if (status == ML_OUT_OF_MEMORY)
-    status = ml_wait_and_retry(pool, request, (ml_room){UINT64_MAX, segment_size(wanted.size)},
+    status = ml_wait_and_retry(pool, request, ml_room_to_grow(segment_size(wanted.size)),
                                release_and_grow, block);
   stats_of(pool)->num_ooms += status == ML_OUT_OF_MEMORY;
   return status;
