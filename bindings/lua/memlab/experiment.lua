@@ -66,8 +66,7 @@ local function nested_setup(options)
   local outer = sessions.current.setup
   local changes = tables.copy(options)
   changes.params, changes.args = nil, nil
-  local inherited = tables.copy({ policy = settings.default_policy }, outer.defaults)
-  local defaults = settings.merge(inherited, changes)
+  local defaults = settings.inherit(outer.defaults, changes)
   internal.close(internal.device(defaults, 0)) -- A bad setting is the caller's, not the script's.
   return tables.copy(outer, { defaults = defaults, params = options.params or {} })
 end

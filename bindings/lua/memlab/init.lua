@@ -5,6 +5,7 @@ require "memlab.devices"
 require "memlab.experiment"
 require "memlab.params"
 require "memlab.scopes"
+require "memlab.time"
 
 ---@class memlab
 ---@field version string memlab's version, such as "0.1.0".

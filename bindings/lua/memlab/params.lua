@@ -10,13 +10,16 @@ local ml = native.api
 
 local MAX_RESULT_DEPTH = 32
 
-local BOOLEANS = {}
-for word in ("true yes on 1"):gmatch "%S+" do
-  BOOLEANS[word] = true
-end
-for word in ("false no off 0"):gmatch "%S+" do
-  BOOLEANS[word] = false
-end
+local BOOLEANS = {
+  ["true"] = true,
+  yes = true,
+  on = true,
+  ["1"] = true,
+  ["false"] = false,
+  no = false,
+  off = false,
+  ["0"] = false,
+}
 
 ---@param text string
 ---@return number?

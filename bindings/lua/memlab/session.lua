@@ -77,9 +77,9 @@ end
 ---@param changes memlab.Settings
 ---@return memlab.Device
 function Session:new_device(changes)
-  local inherited = tables.copy(self.setup.defaults)
-  inherited.name, inherited.policy = nil, inherited.policy or settings.default_policy
-  return self:open_device(settings.merge(inherited, changes))
+  local chosen = settings.inherit(self.setup.defaults, changes)
+  chosen.name = changes.name
+  return self:open_device(chosen)
 end
 
 ---The same device for the very same table of settings, until it is closed.

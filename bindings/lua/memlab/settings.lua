@@ -18,7 +18,7 @@ settings.keys = {
   "can_adopt",
 }
 
-settings.default_policy = native.api.policies()[1]
+local DEFAULT_POLICY = native.api.policies()[1]
 
 local SWITCHES = { [true] = "True", [false] = "False" }
 
@@ -51,6 +51,15 @@ function settings.merge(base, changes)
     merged.options = options_as_text(options)
   end
   return merged
+end
+
+---The run's settings with a script's changes. By now the run's options are known to be its
+---policy's, even if that was never named.
+---@param defaults memlab.Settings
+---@param changes memlab.Settings
+---@return memlab.Settings
+function settings.inherit(defaults, changes)
+  return settings.merge(tables.copy({ policy = DEFAULT_POLICY }, defaults), changes)
 end
 
 ---@param chosen memlab.Settings
