@@ -51,8 +51,10 @@ CUresult fake_cuGetErrorName(CUresult code, const char **name) {
   *name = text_of(code).name;
   return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
+EXPORT_AS(GetErrorName, "cuGetErrorName");
 
 CUresult fake_cuGetErrorString(CUresult code, const char **description) {
   *description = text_of(code).description;
   return *description ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
+EXPORT_AS(GetErrorString, "cuGetErrorString");
