@@ -31,7 +31,12 @@ local FILES = {
       end
     end)
   ]],
-  ["support_spec.lua"] = 'it("has its support", function() require "spec.support.api" end)',
+  ["support_spec.lua"] = [[
+    it("has its support", function()
+      local shell = require "spec.support.shell"
+      assert.matches("^memlab", shell.run(shell.quote(shell.memlab) .. " --version").stdout)
+    end)
+  ]],
 }
 
 describe("a bundle", function()
@@ -104,8 +109,9 @@ describe("a bundle", function()
     succeeds("LD_LIBRARY_PATH=$PWD/host moved*/memlab run -", script)
   end)
 
-  it("keeps its libraries from the programs that a script starts", function()
-    local seen = succeeds(memlab .. " run -", 'os.execute "cat /proc/self/maps"')
+  it("keeps its libraries and modules from the programs that a script starts", function()
+    local script = 'os.execute "cat /proc/self/maps; echo $LD_LIBRARY_PATH $LUA_PATH $LUA_CPATH"'
+    local seen = succeeds(memlab .. " run -", script)
     assert.contains(seen, "libc")
     assert.is_nil(seen:find(bundle, 1, true))
   end)

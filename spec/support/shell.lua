@@ -7,7 +7,7 @@ local utils = require "pl.utils"
 
 local shell = {
   root = lfs.currentdir(),
-  memlab = lfs.symlinkattributes("/proc/self/exe").target,
+  memlab = os.getenv "MEMLAB_EXECUTABLE" or lfs.symlinkattributes("/proc/self/exe").target,
   quote = utils.quote_arg,
 }
 

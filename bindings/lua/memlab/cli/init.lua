@@ -68,8 +68,9 @@ end
 ---@return integer status
 return function(words)
   process.on_interrupt "exit"
-  package.path, package.cpath =
-    without_working_folder(package.path), without_working_folder(package.cpath)
+  -- A bundle names its modules in these, which another Lua that a script starts will not read.
+  package.path = without_working_folder(os.getenv "MEMLAB_LUA_PATH" or package.path)
+  package.cpath = without_working_folder(os.getenv "MEMLAB_LUA_CPATH" or package.cpath)
   local succeeded, result = xpcall(dispatch, keep_traceback, words)
   if succeeded then
     return result
