@@ -14,7 +14,7 @@ foreach(file IN LISTS lua_files)
 endforeach()
 
 set(embed ${CMAKE_CURRENT_SOURCE_DIR}/embed/embed.lua)
-set(annotations ${CMAKE_CURRENT_SOURCE_DIR}/meta/api.lua)
+file(GLOB annotations CONFIGURE_DEPENDS meta/api/*.lua)
 add_custom_command(
   OUTPUT embedded.c
   COMMAND ${LUAJIT} ${embed} embedded.c ${annotations} ${modules}

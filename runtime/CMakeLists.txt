@@ -2,11 +2,28 @@ pkg_check_modules(yajl REQUIRED IMPORTED_TARGET yajl)
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+if(NOT TARGET cuda_headers)
+  list(FILTER sources EXCLUDE REGEX "/backend/cuda/[^/]*$")
+elseif(HAS_CUPTI_13)
+  list(FILTER sources EXCLUDE REGEX "/no_(cuda|cupti)\\.c$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/(no_cuda|cupti)\\.c$")
+endif()
 
 # The executable, tests and benchmarks link these objects, and may use the internal headers.
 add_library(memlab_runtime OBJECT ${sources})
 target_include_directories(memlab_runtime PUBLIC include .)
-target_link_libraries(memlab_runtime PUBLIC Threads::Threads PkgConfig::yajl ${UNISTRING_LIBRARY})
+target_link_libraries(memlab_runtime PUBLIC Threads::Threads PkgConfig::yajl ${UNISTRING_LIBRARY} m
+                      ${CMAKE_DL_LIBS})
+
+if(TARGET cuda_headers)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS backend/cuda/kernels.ptx)
+  file(READ backend/cuda/kernels.ptx kernels HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," kernels ${kernels})
+  file(CONFIGURE OUTPUT kernels.ptx.inc CONTENT "${kernels}\n")
+  target_include_directories(memlab_runtime PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(memlab_runtime PRIVATE cuda_headers)
+endif()
 
 # What a C program links.
 add_library(libmemlab SHARED)

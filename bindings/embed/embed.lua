@@ -1,5 +1,5 @@
 -- Compiles Lua modules into a C file of bytecode, with memlab.reference from their annotations.
--- Usage: luajit embed.lua OUTPUT.c ANNOTATIONS.lua NAME=FILE...
+-- Usage: luajit embed.lua OUTPUT.c ANNOTATIONS.lua... NAME=FILE...
 local gather_reference = dofile((arg[0]:gsub("embed%.lua$", "reference.lua")))
 
 local OWN_CHUNK = "=[memlab] " -- MLUA_OWN_CHUNK
@@ -13,7 +13,7 @@ local function read(path)
   return content
 end
 
-local arrays, rows, sources = {}, {}, { read(arg[2]) }
+local arrays, rows, sources = {}, {}, {}
 
 ---@param name string
 ---@param source string
@@ -27,10 +27,12 @@ local function embed(name, source)
   rows[#rows + 1] = ("  {%q, %s, sizeof %s},\n"):format(name, array, array)
 end
 
-for position = 3, #arg do
-  local name, path = arg[position]:match "^(.-)=(.*)$"
-  sources[#sources + 1] = read(path)
-  embed(name, sources[#sources])
+for position = 2, #arg do
+  local name, path = arg[position]:match "^([%w_.]+)=(.*)$"
+  sources[#sources + 1] = read(path or arg[position])
+  if name then
+    embed(name, sources[#sources])
+  end
 end
 embed("memlab.reference", gather_reference(table.concat(sources, "\n")))
 

@@ -10,7 +10,24 @@
 ---@field quoted boolean
 ---@field [integer] memlab.YamlNode
 
+---@class memlab.InternalBounce
+---@field get fun(pool: memlab.BouncePool, device: memlab.Device): memlab.Buffer
+---@field allocate fun(policy: string, size: memlab.Size, device: memlab.Device): memlab.Buffer
+---@field try_get fun(cache: memlab.BounceCache, device: memlab.Device): memlab.Buffer?
+---@field stats fun(cache: memlab.BounceCache, device: memlab.Device): memlab.BounceStats
+---@field release fun(buffer: memlab.Buffer, stream: memlab.Stream?)
+---@field move fun(buffer: memlab.Buffer): memlab.Buffer
+---@field read_file fun(device: memlab.Device, ...: any): memlab.Transfer
+---@field write_file fun(device: memlab.Device, ...: any): memlab.Transfer
+
+---@class memlab.InternalManaged
+---@field allocate fun(device: memlab.Device, size: memlab.Size, options: any): memlab.Region
+---@field add fun(sum: memlab.Region, left: memlab.Region, right: memlab.Region, ...: any)
+---@field set_device_finder fun(find: fun(op: string, name: any): memlab.Device)
+
 ---@class memlab.Internal
+---@field bounce memlab.InternalBounce
+---@field managed memlab.InternalManaged
 ---@field device fun(settings: memlab.Settings, clock: integer): memlab.Device
 ---@field reopen fun(device: memlab.Device, settings: memlab.Settings, clock: integer)
 ---@field close fun(device: memlab.Device)
@@ -44,6 +61,10 @@
 ---@field Stream memlab.Stream
 ---@field Event memlab.Event
 ---@field Mapping memlab.Mapping
+---@field BouncePool memlab.BouncePool
+---@field BounceCache memlab.BounceCache
+---@field Buffer memlab.Buffer
+---@field Region memlab.Region
 ---@field Scope memlab.Scope
 ---@field Profiler memlab.Profiler
 ---@field OutOfMemory table The metatable of such errors.

@@ -72,6 +72,16 @@ bool mlua_opt_boolean(lua_State *L, int index, const char *what, bool fallback);
 ml_block mlua_check_block(lua_State *L, int index);
 ml_dtype mlua_opt_dtype(lua_State *L, int index);
 
+/* 0 if it is not given. To the runtime that means the default, so a script's own 0 is refused. */
+typedef uint64_t mlua_number_reader(lua_State *L, int index, const char *what);
+uint64_t mlua_opt_positive(lua_State *L, int index, const char *what, mlua_number_reader *read);
+
+/* The position of a name among the choices. */
+size_t mlua_opt_choice(lua_State *L, int index, const char *what, ml_names choices,
+                       size_t fallback);
+#define MLUA_OPT_CHOICE(L, index, what, names, fallback)                                           \
+  mlua_opt_choice(L, index, what, ml_name_list(names, ML_COUNT_OF(names)), fallback)
+
 /* A string with no NUL in it. The optional form gives null for nil. */
 const char *mlua_check_text(lua_State *L, int index, const char *what);
 const char *mlua_opt_text(lua_State *L, int index, const char *what);
@@ -88,7 +98,14 @@ int mlua_unpack(lua_State *L, int index, ml_names keys);
 /* These act on the table on top of the stack. A null text sets nothing. */
 void mlua_set_number(lua_State *L, const char *key, double value);
 void mlua_set_text(lua_State *L, const char *key, const char *text);
+void mlua_set_boolean(lua_State *L, const char *key, bool value);
 void mlua_append(lua_State *L); /* Pops a value, and appends it to the table beneath. */
+
+/* For a list of fields: sets each from the struct named `figures`. */
+#define MLUA_SET_FIGURE(name) mlua_set_number(L, #name, (double)figures.name);
+
+/* Pushes a registry as a list, and returns 1. */
+int mlua_push_names(lua_State *L, const char *name_at(size_t index));
 
 /* ---- Devices and streams: device.c, stream.c ---- */
 
@@ -115,6 +132,7 @@ const char *mlua_owner_name(lua_State *L, int index);
 void mlua_push_device(lua_State *L, ml_device device);
 
 ml_stream mlua_check_stream(lua_State *L, int index);
+ml_stream mlua_opt_stream(lua_State *L, int index); /* 0 for nil. */
 
 /* Pushes the one object for a stream of the device at `device_index`. */
 void mlua_push_stream(lua_State *L, int device_index, uint32_t number);
@@ -125,12 +143,34 @@ void mlua_push_stream(lua_State *L, int device_index, uint32_t number);
  * other failure. */
 void mlua_check_request(lua_State *L, ml_status status, uint64_t bytes);
 
-/* A size that defaults to the rest of the block from `offset`. */
-uint64_t mlua_opt_extent(lua_State *L, int index, ml_device device, ml_block block,
-                         uint64_t offset);
+uint64_t mlua_block_size(lua_State *L, ml_device device, ml_block block); /* As requested. */
+
+typedef struct mlua_range {
+  uint64_t offset, bytes;
+} mlua_range;
+
+/* The { offset, size } at `index`, where the size defaults to the rest of `size` bytes. */
+mlua_range mlua_check_range(lua_State *L, int index, uint64_t size);
+
+/* Any string, to be written; and room on the stack for one that is to be read. */
+const char *mlua_check_data(lua_State *L, int index, size_t *length);
+char *mlua_new_reading(lua_State *L, uint64_t bytes);
 
 /* Pushes the part of a block that the { offset, size } at `options` selects. */
 void mlua_push_contents(lua_State *L, ml_device device, ml_block block, int options);
+
+/* ---- Bounce buffers: bounce.c, buffer.c ---- */
+
+ml_bounce_policy mlua_opt_bounce_policy(lua_State *L, int index); /* A name or a pool. */
+
+ml_buffer *mlua_new_buffer(lua_State *L);
+bool mlua_is_buffer(lua_State *L, int index);
+const ml_buffer *mlua_check_buffer(lua_State *L, int index); /* One that is held. */
+
+/* ---- Managed memory: region.c, paging.c ---- */
+
+ml_region mlua_check_region(lua_State *L, int index);
+ml_device mlua_check_place(lua_State *L, int index); /* "host", a device, or a device's name. */
 
 /* ---- Profilers and scopes: profiler.c, scope.c ---- */
 
@@ -147,16 +187,23 @@ ml_status mlua_close_scopes_above(lua_State *L, size_t depth);
 
 /* ---- Each file's part of the module, which is on top of the stack ---- */
 
+void mlua_add_bounce(lua_State *L);
+void mlua_add_buffer(lua_State *L);
 void mlua_add_clock(lua_State *L);
 void mlua_add_contents(lua_State *L);
+void mlua_add_copy(lua_State *L);
 void mlua_add_device(lua_State *L);
 void mlua_add_errors(lua_State *L);
+void mlua_add_hardware(lua_State *L);
 void mlua_add_inspect(lua_State *L);
 void mlua_add_json(lua_State *L);
 void mlua_add_mapping(lua_State *L);
+void mlua_add_paging(lua_State *L);
 void mlua_add_pool(lua_State *L);
 void mlua_add_profiler(lua_State *L);
+void mlua_add_region(lua_State *L);
 void mlua_add_scope(lua_State *L);
+void mlua_add_staging(lua_State *L);
 void mlua_add_stream(lua_State *L);
 void mlua_add_telemetry(lua_State *L);
 void mlua_add_text(lua_State *L);

@@ -1,4 +1,7 @@
 /* Device objects: opening, closing and finding them. */
+#include <string.h>
+#include <strings.h>
+
 #include "native/binding.h"
 
 static const char objects_by_id; /* The key of a weak table. */
@@ -40,30 +43,59 @@ void mlua_push_device(lua_State *L, ml_device device) {
   lua_remove(L, -2);
 }
 
-/* To the runtime, 0 means the default, which is not what a script that writes it means. */
-static uint64_t opt_positive_size(lua_State *L, int index, const char *what) {
-  uint64_t bytes = mlua_opt_size(L, index, what, 0);
-  if (bytes == 0 && !lua_isnil(L, index)) mlua_raise(L, "%s must be more than 0 bytes", what);
-  return bytes;
+/* An index of its own overrides the one in a name such as "cuda:1", which may be inherited. */
+static void check_index(lua_State *L, int index, ml_device_config *config) {
+  if (lua_isnil(L, index)) return;
+  uint64_t card = mlua_check_whole(L, index, "index");
+  if (card > INT32_MAX) mlua_raise_expected(L, index, "index", "the number of a card");
+  config->index = (uint32_t)card;
+  if (config->backend && strncasecmp(config->backend, "cuda:", strlen("cuda:")) == 0)
+    config->backend = "cuda";
 }
 
 static ml_device_config check_config(lua_State *L, int index) {
-  enum { NAME, BACKEND, CAPACITY, POLICY, OPTIONS, LIMIT, OVERHEAD, LINK, UNIFIED, CAN_ADOPT };
-  static const char *const keys[] = {"name",  "backend",  "capacity", "policy",  "options",
-                                     "limit", "overhead", "link",     "unified", "can_adopt"};
+  enum {
+    NAME,
+    BACKEND,
+    CAPACITY,
+    POLICY,
+    OPTIONS,
+    LIMIT,
+    OVERHEAD,
+    LINK,
+    UNIFIED,
+    CAN_ADOPT,
+    INDEX,
+    FAULT_LATENCY,
+    MANAGED,
+    CONCURRENT
+  };
+  static const char *const keys[] = {"name",           "backend",
+                                     "capacity",       "policy",
+                                     "options",        "limit",
+                                     "overhead",       "link",
+                                     "unified",        "can_adopt",
+                                     "index",          "fault_latency",
+                                     "managed_memory", "concurrent_managed_access"};
   int value = MLUA_UNPACK(L, index, keys);
-  return (ml_device_config){
+  ml_device_config config = {
       .name = mlua_opt_text(L, value + NAME, "name"),
       .backend = mlua_opt_text(L, value + BACKEND, "backend"),
-      .capacity = opt_positive_size(L, value + CAPACITY, "capacity"),
+      .capacity = mlua_opt_positive(L, value + CAPACITY, "capacity", mlua_check_size),
       .policy = mlua_opt_text(L, value + POLICY, "policy"),
       .options = mlua_opt_text(L, value + OPTIONS, "options"),
-      .limit = opt_positive_size(L, value + LIMIT, "limit"),
+      .limit = mlua_opt_positive(L, value + LIMIT, "limit", mlua_check_size),
       .overhead = mlua_opt_size(L, value + OVERHEAD, "overhead", 0),
       .link = mlua_opt_text(L, value + LINK, "link"),
       .unified = mlua_opt_boolean(L, value + UNIFIED, "unified", false),
       .cannot_adopt = !mlua_opt_boolean(L, value + CAN_ADOPT, "can_adopt", true),
+      .fault_latency =
+          mlua_opt_positive(L, value + FAULT_LATENCY, "fault_latency", mlua_check_duration),
+      .no_managed_memory = !mlua_opt_boolean(L, value + MANAGED, keys[MANAGED], true),
+      .no_concurrent_access = !mlua_opt_boolean(L, value + CONCURRENT, keys[CONCURRENT], true),
   };
+  check_index(L, value + INDEX, &config);
+  return config;
 }
 
 static void open_into(lua_State *L, int object, const ml_device_config *config) {
@@ -99,7 +131,7 @@ static int reopen(lua_State *L) {
   ml_virtual_clock clock = (ml_virtual_clock)luaL_checkinteger(L, 3);
   ml_device_config config = check_config(L, 2);
   config.clock = clock;
-  if (ml_is_open(device->id)) ml_device_close(device->id);
+  if (ml_is_open(device->id)) mlua_check(L, ml_device_close(device->id));
   open_into(L, 1, &config);
   lua_getfenv(L, 1);
   ml_stream stream;
@@ -109,6 +141,12 @@ static int reopen(lua_State *L) {
 }
 
 static int close_device(lua_State *L) {
+  const mlua_device *device = mlua_check_object(L, 1, &mlua_device_class);
+  if (ml_is_open(device->id)) mlua_check(L, ml_device_close(device->id));
+  return 0;
+}
+
+static int collect(lua_State *L) {
   const mlua_device *device = mlua_check_object(L, 1, &mlua_device_class);
   if (ml_is_open(device->id)) ml_device_close(device->id);
   return 0;
@@ -138,10 +176,12 @@ static int settings(lua_State *L) {
   mlua_set_number(L, "capacity", (double)config.capacity);
   mlua_set_number(L, "overhead", (double)config.overhead);
   if (config.limit) mlua_set_number(L, "limit", (double)config.limit);
-  lua_pushboolean(L, config.unified);
-  lua_setfield(L, -2, "unified");
-  lua_pushboolean(L, !config.cannot_adopt);
-  lua_setfield(L, -2, "can_adopt");
+  if (config.fault_latency) mlua_set_number(L, "fault_latency", (double)config.fault_latency);
+  if (strcmp(config.backend, "cuda") == 0) mlua_set_number(L, "index", config.index);
+  mlua_set_boolean(L, "unified", config.unified);
+  mlua_set_boolean(L, "can_adopt", !config.cannot_adopt);
+  if (config.no_managed_memory) mlua_set_boolean(L, "managed_memory", false);
+  if (config.no_concurrent_access) mlua_set_boolean(L, "concurrent_managed_access", false);
   return 1;
 }
 
@@ -157,38 +197,14 @@ static int to_string(lua_State *L) {
   return 1;
 }
 
-static int is_backend_available(lua_State *L) {
-  lua_pushboolean(L, ml_is_backend_available(mlua_check_text(L, 1, "the backend's name")));
-  return 1;
-}
-
-static int push_registry(lua_State *L, const char *name_at(size_t index)) {
-  lua_newtable(L);
-  for (size_t i = 0; name_at(i); i++) {
-    lua_pushstring(L, name_at(i));
-    mlua_append(L);
-  }
-  return 1;
-}
-
-static int backends(lua_State *L) { return push_registry(L, ml_backend_name); }
-static int policies(lua_State *L) { return push_registry(L, ml_policy_name); }
-static int cards(lua_State *L) { return push_registry(L, ml_card_name); }
-
-const mlua_class mlua_device_class = {"Device", "a device", to_string, close_device};
+const mlua_class mlua_device_class = {"Device", "a device", to_string, collect};
 
 void mlua_add_device(lua_State *L) {
-  static const mlua_function api[] = {{"is_backend_available", is_backend_available},
-                                      {"backends", backends},
-                                      {"policies", policies},
-                                      {"cards", cards},
-                                      {0}};
   static const mlua_function internal[] = {
       {"device", open_device}, {"reopen", reopen}, {"close", close_device}, {0}};
   static const mlua_function methods[] = {
       {"is_open", is_open}, {"name", name}, {"settings", settings}, {0}};
   mlua_add_class(L, &mlua_device_class);
-  mlua_add_functions(L, "api", api);
   mlua_add_functions(L, "internal", internal);
   mlua_add_functions(L, "Device", methods);
 

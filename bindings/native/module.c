@@ -6,10 +6,17 @@ int mlua_open_native(lua_State *L) {
   mlua_add_units(L);
   mlua_add_clock(L);
   mlua_add_device(L);
+  mlua_add_hardware(L);
   mlua_add_stream(L);
+  mlua_add_copy(L);
   mlua_add_pool(L);
   mlua_add_contents(L);
   mlua_add_mapping(L);
+  mlua_add_bounce(L);
+  mlua_add_buffer(L);
+  mlua_add_staging(L);
+  mlua_add_region(L);
+  mlua_add_paging(L);
   mlua_add_telemetry(L);
   mlua_add_inspect(L);
   mlua_add_profiler(L);

@@ -41,7 +41,7 @@ static ml_alloc_options check_alloc_options(lua_State *L, int index) {
   int value = MLUA_UNPACK(L, index, keys);
   return (ml_alloc_options){
       .tag = mlua_opt_text(L, value + TAG, "tag"),
-      .stream = lua_isnil(L, value + STREAM) ? 0 : mlua_check_stream(L, value + STREAM),
+      .stream = mlua_opt_stream(L, value + STREAM),
   };
 }
 

@@ -23,6 +23,10 @@ ml_stream mlua_check_stream(lua_State *L, int index) {
   return ml_default_stream(stream->device->id) + stream->number;
 }
 
+ml_stream mlua_opt_stream(lua_State *L, int index) {
+  return lua_isnoneornil(L, index) ? 0 : mlua_check_stream(L, index);
+}
+
 static ml_event check_event(lua_State *L, int index) {
   const event_object *object = mlua_check_object(L, index, &event_class);
   mlua_check_owner(L, index);
@@ -68,26 +72,8 @@ static int launch(lua_State *L) {
   return 0;
 }
 
-/* A block of any open device. */
-static ml_block check_copy_end(lua_State *L, int index) {
-  ml_block block = mlua_check_block(L, index);
-  if (block == ML_NULL_BLOCK) mlua_raise(L, "the null block holds no memory");
-  if (ml_block_device(block) == ML_NO_DEVICE) mlua_raise(L, "the block is of no open device");
-  return block;
-}
-
-static int copy(lua_State *L) {
-  enum { SIZE, OFFSET, TO_OFFSET, FROM_OFFSET };
-  static const char *const keys[] = {"size", "offset", "to_offset", "from_offset"};
-  ml_stream stream = mlua_check_stream(L, 1);
-  ml_copy wanted = {.to = check_copy_end(L, 2), .from = check_copy_end(L, 3)};
-  int value = MLUA_UNPACK(L, 4, keys);
-  uint64_t offset = mlua_opt_size(L, value + OFFSET, "offset", 0);
-  wanted.to_offset = mlua_opt_size(L, value + TO_OFFSET, "to_offset", offset);
-  wanted.from_offset = mlua_opt_size(L, value + FROM_OFFSET, "from_offset", offset);
-  wanted.bytes = mlua_opt_extent(L, value + SIZE, ml_block_device(wanted.from), wanted.from,
-                                 wanted.from_offset);
-  mlua_check(L, ml_stream_copy(stream, &wanted));
+static int destroy(lua_State *L) {
+  mlua_check(L, ml_stream_destroy(mlua_check_stream(L, 1)));
   return 0;
 }
 
@@ -141,7 +127,7 @@ void mlua_add_stream(lua_State *L) {
                                          {"synchronize", synchronize_device},
                                          {0}};
   static const mlua_function stream[] = {{"launch", launch},
-                                         {"copy", copy},
+                                         {"destroy", destroy},
                                          {"record", record},
                                          {"wait", wait_for},
                                          {"synchronize", synchronize_stream},

@@ -1,13 +1,11 @@
 /* A device's figures, as plain tables. */
 #include "native/binding.h"
 
-#define SET_FIGURE(name) mlua_set_number(L, #name, (double)figures.name);
-
 static int memory_stats(lua_State *L) {
   ml_pool_stats figures;
   mlua_check(L, ml_memory_stats(mlua_check_device(L, 1), &figures));
   lua_createtable(L, 0, sizeof figures / sizeof(uint64_t));
-  ML_POOL_STATS_FIELDS(SET_FIGURE)
+  ML_POOL_STATS_FIELDS(MLUA_SET_FIGURE)
   mlua_set_text(L, "device_memory_source", ml_memory_source_name(figures.device_memory_source));
   return 1;
 }
@@ -16,13 +14,13 @@ static int counters(lua_State *L) {
   ml_counters figures;
   mlua_check(L, ml_get_stats(mlua_check_device(L, 1), &figures));
   lua_createtable(L, 0, sizeof figures / sizeof(uint64_t));
-  ML_COUNTER_FIELDS(SET_FIGURE)
+  ML_COUNTER_FIELDS(MLUA_SET_FIGURE)
   return 1;
 }
 
 static int push_peaks(lua_State *L, ml_peaks figures) {
   lua_newtable(L);
-  ML_PEAKS_FIELDS(SET_FIGURE)
+  ML_PEAKS_FIELDS(MLUA_SET_FIGURE)
   return 1;
 }
 
@@ -58,10 +56,10 @@ static int reset_peak(lua_State *L) {
 
 static void set_torch_stat(lua_State *L, const char *key, ml_torch_stat figures) {
   lua_newtable(L);
-  SET_FIGURE(current)
-  SET_FIGURE(peak)
-  SET_FIGURE(allocated)
-  SET_FIGURE(freed)
+  MLUA_SET_FIGURE(current)
+  MLUA_SET_FIGURE(peak)
+  MLUA_SET_FIGURE(allocated)
+  MLUA_SET_FIGURE(freed)
   lua_setfield(L, -2, key);
 }
 
@@ -81,8 +79,8 @@ static int torch_stats(lua_State *L) {
 #define SET_PLAIN_STAT(name) set_torch_stat(L, #name, figures.name);
   ML_TORCH_POOL_STATS(SET_POOL_STAT)
   ML_TORCH_PLAIN_STATS(SET_PLAIN_STAT)
-  ML_TORCH_COUNTS(SET_FIGURE)
-  SET_FIGURE(max_split_size)
+  ML_TORCH_COUNTS(MLUA_SET_FIGURE)
+  MLUA_SET_FIGURE(max_split_size)
   return 1;
 }
 

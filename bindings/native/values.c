@@ -54,6 +54,21 @@ uint64_t mlua_check_duration(lua_State *L, int index, const char *what) {
                         ml_parse_duration);
 }
 
+uint64_t mlua_opt_positive(lua_State *L, int index, const char *what, mlua_number_reader *read) {
+  if (lua_isnoneornil(L, index)) return 0;
+  uint64_t value = read(L, index, what);
+  if (value == 0)
+    mlua_raise(L, "%s must be more than 0%s", what, read == mlua_check_size ? " bytes" : "");
+  return value;
+}
+
+size_t mlua_opt_choice(lua_State *L, int index, const char *what, ml_names choices,
+                       size_t fallback) {
+  const char *name = mlua_opt_text(L, index, what);
+  if (name) mlua_check(L, ml_find_name(choices, what, name, &fallback));
+  return fallback;
+}
+
 bool mlua_opt_boolean(lua_State *L, int index, const char *what, bool fallback) {
   if (lua_isnoneornil(L, index)) return fallback;
   if (!lua_isboolean(L, index)) mlua_raise_expected(L, index, what, "true or false");
@@ -136,3 +151,17 @@ void mlua_set_text(lua_State *L, const char *key, const char *text) {
 }
 
 void mlua_append(lua_State *L) { lua_rawseti(L, -2, (int)lua_objlen(L, -2) + 1); }
+
+void mlua_set_boolean(lua_State *L, const char *key, bool value) {
+  lua_pushboolean(L, value);
+  lua_setfield(L, -2, key);
+}
+
+int mlua_push_names(lua_State *L, const char *name_at(size_t index)) {
+  lua_newtable(L);
+  for (size_t i = 0; name_at(i); i++) {
+    lua_pushstring(L, name_at(i));
+    mlua_append(L);
+  }
+  return 1;
+}

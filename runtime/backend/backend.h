@@ -2,25 +2,30 @@
  *
  * A *queue* is the backend's side of a stream. A *mark* is a point in a queue's work: tickets never
  * decrease along a queue, and marks are reached in order. Marks are values, so recording one needs
- * no release.
+ * no release. A *fault* is a failure in a call that returns no status: the backend keeps the first
+ * until its owner takes it.
  *
  * The owner serialises calls on one backend. The exceptions, which any thread may make at any
  * time, are `reached` and `await_any`, and naming a queue in another backend's `wait`. */
 #ifndef ML_BACKEND_BACKEND_H
 #define ML_BACKEND_BACKEND_H
 
+#include <stdatomic.h>
+
 #include "memlab/device.h"
 #include "memlab/telemetry.h"
 
 typedef struct ml_backend_ops ml_backend_ops;
+typedef struct ml_managed_ops ml_managed_ops;
 
 /* Each backend's own structs begin with these. */
 typedef struct ml_backend {
   const ml_backend_ops *ops;
+  char *_Atomic fault;
 } ml_backend;
 
 typedef struct ml_queue {
-  uint64_t idle_at; /* When its launches will have ended, on the device's clock. */
+  uint64_t idle_at; /* When its work of known length will have ended, on the device's clock. */
 } ml_queue;
 
 typedef struct ml_mark {
@@ -36,24 +41,75 @@ typedef struct ml_memory_info {
 
 typedef enum ml_direction { ML_WITHIN_DEVICE, ML_TO_DEVICE, ML_FROM_DEVICE } ml_direction;
 
+/* The end of a copy that is not on the queue's device. A buffer is the caller's to keep alive. */
+typedef enum ml_far_end {
+  ML_PEER_BLOCK, /* On the same kind of backend; also when there is no such end. */
+  ML_OTHER_BLOCK,
+  ML_PAGEABLE_BUFFER,
+  ML_PINNED_BUFFER,
+} ml_far_end;
+
 typedef struct ml_transfer {
   uint64_t to, from, bytes;
   ml_direction direction;
+  ml_far_end far_end;
 } ml_transfer;
 
+static inline bool ml_is_buffer(ml_far_end end) { return end >= ML_PAGEABLE_BUFFER; }
+
 #define ML_NO_FILE (-1)
+
+/* Addresses that are reserved first, and backed with memory piece by piece. Every size and address
+ * is a multiple of the granularity, and a piece is unmapped as it was mapped. */
+typedef struct ml_range_ops {
+  ml_status (*granularity)(ml_backend *backend, uint64_t *bytes);
+  ml_status (*reserve)(ml_backend *backend, uint64_t bytes, uint64_t *address);
+  void (*unreserve)(ml_backend *backend, uint64_t address, uint64_t bytes);
+  ml_status (*map)(ml_backend *backend, uint64_t address, uint64_t bytes); /* As `allocate`. */
+  void (*unmap)(ml_backend *backend, uint64_t address, uint64_t bytes);
+} ml_range_ops;
+
+/* Host memory that every card can reach. It may outlive the devices on the card that `index` names,
+ * and any thread may make these calls at any time. Memory is given back even if that fails. */
+typedef struct ml_pinning_ops {
+  ml_status (*allocate)(uint32_t index, uint64_t bytes, void **memory);
+  ml_status (*free)(uint32_t index, void *memory);
+  ml_status (*pin)(uint32_t index, void *memory, uint64_t bytes);
+  ml_status (*unpin)(uint32_t index, void *memory);
+} ml_pinning_ops;
+
+/* Measures how much later the device became idle, where `idle_at` cannot foretell that. A timer may
+ * outlive its device, and only `start` and `stop` need the owner. */
+typedef struct ml_timer {
+  const struct ml_timer_ops *ops;
+} ml_timer;
+
+typedef struct ml_timer_ops {
+  ml_status (*start)(ml_backend *backend, ml_timer **timer);
+  ml_status (*stop)(ml_backend *backend, ml_timer *timer);
+  ml_status (*read)(ml_timer *timer, bool waits, int64_t *nanoseconds);
+  ml_status (*destroy)(ml_timer *timer); /* It is gone even if this fails. */
+} ml_timer_ops;
+
+static inline ml_status ml_timer_destroy(ml_timer *timer) { return timer->ops->destroy(timer); }
+
+#define ML_STILL_RUNNING (-1) /* What a timer reads before its end. */
 
 struct ml_backend_ops {
   const char *name;
   bool is_simulated; /* Its clock is virtual, and there is nothing behind its addresses. */
 
-  ml_status (*open)(const ml_device_config *config, ml_backend **backend);
-  void (*close)(ml_backend *backend); /* After its memory and queues have been given back. */
+  ml_status (*check)(void); /* Why no device can be opened. Null if one always can. */
 
-  /* Drops the work of all its queues at one instant, which ends every wait for it. May be null. */
+  /* Fills in the capacity, and whatever else the hardware decides. */
+  ml_status (*open)(ml_device_config *config, ml_backend **backend);
+  ml_status (*close)(ml_backend *backend); /* After its memory and queues have been given back. */
+
+  /* Cuts the work of all its queues short, which ends every wait for it. From then on nothing
+   * reads or writes a caller's memory. May be null. */
   void (*abandon)(ml_backend *backend);
 
-  ml_memory_info (*memory_info)(const ml_backend *backend);
+  ml_memory_info (*memory_info)(ml_backend *backend);
 
   /* A full device answers ML_OUT_OF_MEMORY with no cause: pools meet that often, and recover. */
   ml_status (*allocate)(ml_backend *backend, uint64_t bytes, uint64_t *address);
@@ -63,28 +119,50 @@ struct ml_backend_ops {
   ml_status (*adopt)(ml_backend *backend, int file, uint64_t bytes, uint64_t *address);
   void (*drop)(ml_backend *backend, uint64_t address, uint64_t bytes);
 
+  /* These act at once. They are null on a simulated backend. */
+  ml_status (*read)(ml_backend *backend, uint64_t address, void *data, uint64_t bytes);
+  ml_status (*read_mapping)(ml_backend *backend, uint64_t address, void *data, uint64_t bytes);
+  ml_status (*write)(ml_backend *backend, uint64_t address, const void *data, uint64_t bytes);
+  ml_status (*fill)(ml_backend *backend, uint64_t address, uint8_t value, uint64_t bytes);
+
   ml_status (*create_queue)(ml_backend *backend, ml_queue **queue);
-  void (*destroy_queue)(ml_queue *queue); /* Abandons its work. */
+  ml_status (*seal_queue)(ml_queue *queue); /* It will get no more work. May be null. */
+  void (*destroy_queue)(ml_queue *queue);   /* Abandons its work. */
 
   ml_status (*launch)(ml_queue *queue, uint64_t nanoseconds);
   ml_status (*copy)(ml_queue *queue, const ml_transfer *transfer);
   ml_status (*wait)(ml_queue *queue, ml_mark mark); /* The mark is of the same kind of backend. */
 
-  bool (*is_busy)(const ml_queue *queue);
+  bool (*is_busy)(ml_queue *queue);
   ml_status (*record)(ml_queue *queue, uint64_t *ticket);
   bool (*reached)(ml_mark mark);
   ml_status (*await_any)(const ml_mark *marks, size_t count);
+
+  const ml_range_ops *ranges;
+  const ml_managed_ops *managed; /* Null if it has no managed memory. */
+  const ml_pinning_ops *pinning; /* Null if ordinary memory serves as well. */
+  const ml_timer_ops *timers;    /* Null if `idle_at` is enough. */
 };
 
-extern const ml_backend_ops ml_sim_backend, ml_host_backend;
+extern const ml_backend_ops ml_sim_backend, ml_host_backend, ml_cuda_backend;
 
-/* The configuration must name its backend and link. */
-ml_status ml_backend_open(const ml_device_config *config, ml_backend **backend);
+/* The configuration must name its backend and link, and is completed. */
+ml_status ml_backend_open(ml_device_config *config, ml_backend **backend);
 
-/* What is left of `capacity` for memory, once the configured overhead is taken. */
-ml_status ml_usable_capacity(const ml_device_config *config, uint64_t capacity, uint64_t *usable);
+/* What is left of the configured capacity for memory, once the overhead is taken. */
+ml_status ml_usable_capacity(const ml_device_config *config, uint64_t *usable);
 
-/* For an address on a backend that is not simulated. */
+/* Keeps the last cause as a fault, unless the status is ML_OK. */
+void ml_backend_note(ml_backend *backend, ml_status status);
+ml_status ml_backend_take_fault(ml_backend *backend);
+
+static inline ml_status ml_backend_report(ml_backend *backend) {
+  return atomic_load_explicit(&backend->fault, memory_order_relaxed)
+             ? ml_backend_take_fault(backend)
+             : ML_OK;
+}
+
+/* For an address in host memory. */
 static inline void *ml_pointer_to(uint64_t address) {
   return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }

@@ -1,6 +1,7 @@
 #include "backend/hardware.h"
 
 #include <ctype.h>
+#include <math.h>
 
 #include "core/error.h"
 #include "core/names.h"
@@ -33,6 +34,16 @@ ml_status ml_find_link(const char *name, const ml_link **link) {
   ML_TRY(ml_find_name(ML_NAMES_OF(links), "link", name, &index));
   *link = &links[index];
   return ML_OK;
+}
+
+uint64_t ml_streaming_time(uint64_t bytes, uint64_t bytes_per_microsecond) {
+  return (bytes * 1000 + bytes_per_microsecond - 1) / bytes_per_microsecond;
+}
+
+/* The curve that UVMSmart (Ganguly et al., ISCA 2019) fitted to PCIe 3.0. */
+uint64_t ml_transfer_time(uint64_t bytes, uint64_t bytes_per_microsecond) {
+  double share_of_speed = M_2_PI * atan(0.07292 * (double)bytes / (double)ML_KIB);
+  return (uint64_t)ceil((double)bytes * 1000 / (share_of_speed * (double)bytes_per_microsecond));
 }
 
 static ml_status parse_capacity(const char *text, uint64_t *bytes) {

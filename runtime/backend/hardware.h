@@ -11,4 +11,8 @@ typedef struct ml_link {
 
 ml_status ml_find_link(const char *name, const ml_link **link);
 
+/* Nanoseconds for one transfer, at full speed; then with the cost of being small. */
+uint64_t ml_streaming_time(uint64_t bytes, uint64_t bytes_per_microsecond);
+uint64_t ml_transfer_time(uint64_t bytes, uint64_t bytes_per_microsecond);
+
 #endif

@@ -45,8 +45,12 @@ struct timespec ml_timespec(uint64_t nanoseconds) {
                            (long)(nanoseconds % NS_PER_SECOND)};
 }
 
+ml_status ml_check_interrupt(void) {
+  return ml_is_interrupted() ? ml_fail(ML_INTERRUPTED, "interrupted") : ML_OK;
+}
+
 ml_status ml_next_wakeup(uint64_t deadline, struct timespec *wakeup) {
-  if (ml_is_interrupted()) return ml_fail(ML_INTERRUPTED, "interrupted");
+  ML_TRY(ml_check_interrupt());
   *wakeup = ml_timespec(ml_min(deadline, ml_real_now() + INTERRUPT_POLL_NS));
   return ML_OK;
 }

@@ -11,6 +11,9 @@ ml_status ml_time_after(uint64_t start, uint64_t duration, uint64_t *end);
 /* Moves a virtual clock forward to `time`, unless it is already later. */
 void ml_virtual_advance_to(ml_virtual_clock clock, uint64_t time);
 
+/* For long loops: fails once ml_interrupt has been called. */
+ml_status ml_check_interrupt(void);
+
 struct timespec ml_timespec(uint64_t nanoseconds);
 
 /* A real wait calls this before each nap: it fails once interrupted, and otherwise gives the time

@@ -53,6 +53,7 @@ const char *ml_status_name(ml_status status) {
   case ML_SYSTEM_ERROR: return "system_error";
   case ML_INTERRUPTED: return "interrupted";
   case ML_CORRUPT: return "corrupt";
+  case ML_DRIVER_ERROR: return "driver_error";
   }
   return "unknown";
 }
@@ -63,7 +64,16 @@ void ml_set_cause(const char *format, ...) {
   va_start(arguments, format);
   if (vasprintf(&cause, format, arguments) < 0) cause = NULL;
   va_end(arguments);
+  ml_restore_cause(cause);
+}
 
+char *ml_take_cause(void) {
+  char *cause = errors.cause;
+  errors.cause = NULL;
+  return cause;
+}
+
+void ml_restore_cause(char *cause) {
   free_errors_at_thread_exit();
   free(errors.cause);
   errors.cause = cause;

@@ -31,6 +31,22 @@ static inline ml_status ml_fail_no_host_memory(void) {
     if (!(condition)) return ml_fail(ML_CORRUPT, "broken invariant: %s", #condition);              \
   } while (0)
 
+/* For tidying up after a failure, which must not replace its cause: evaluates `cleanup`, a status,
+ * and makes that the `status` only if it was ML_OK. */
+#define ML_FINALLY(status, cleanup)                                                                \
+  do {                                                                                             \
+    char *ml_first_cause = (status) == ML_OK ? NULL : ml_take_cause();                             \
+    ml_status ml_cleanup_status = (cleanup);                                                       \
+    if ((status) == ML_OK)                                                                         \
+      (status) = ml_cleanup_status;                                                                \
+    else                                                                                           \
+      ml_restore_cause(ml_first_cause);                                                            \
+  } while (0)
+
+/* These pass on the ownership of the text, which may be null. */
+char *ml_take_cause(void);
+void ml_restore_cause(char *cause);
+
 /* Ends a public call: on failure, completes the last error with the op and the context. */
 static inline ml_status ml_finish(const char *op, ml_status status) {
   if (status != ML_OK) ml_set_failed_op(op);

@@ -26,6 +26,14 @@ static inline uint64_t ml_round_up(uint64_t n, uint64_t power_of_two) {
 /* Rounded down; n must not be 0. */
 static inline unsigned ml_log2(uint64_t n) { return 63 - (unsigned)__builtin_clzll(n); }
 
+/* The builtin is a library call unless the build may assume a processor with the instruction. */
+static inline unsigned ml_count_ones(uint64_t bits) {
+  bits -= bits >> 1 & UINT64_C(0x5555555555555555);
+  bits = (bits & UINT64_C(0x3333333333333333)) + (bits >> 2 & UINT64_C(0x3333333333333333));
+  bits = (bits + (bits >> 4)) & UINT64_C(0x0F0F0F0F0F0F0F0F);
+  return (unsigned)(bits * UINT64_C(0x0101010101010101) >> 56);
+}
+
 /* Raises `highest` to `value` if that is higher. */
 static inline void ml_atomic_lift(_Atomic uint64_t *highest, uint64_t value) {
   uint64_t seen = atomic_load(highest);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -48,5 +49,20 @@ ml_status ml_write_file(const char *path, ml_file_writer *writer, void *context)
   if (!target) return fail_to_write(path);
   ml_status status = replace(target, &old, writer, context);
   free(target);
+  return status;
+}
+
+ml_status ml_check_output_file(const char *path) {
+  struct stat old;
+  bool exists = stat(path, &old) == 0;
+  if (exists && S_ISDIR(old.st_mode)) {
+    errno = EISDIR;
+    return fail_to_write(path);
+  }
+  char *copy = strdup(path);
+  if (!copy) return ml_fail_no_host_memory();
+  const char *changed = exists && !S_ISREG(old.st_mode) ? path : dirname(copy);
+  ml_status status = access(changed, W_OK) == 0 ? ML_OK : fail_to_write(path);
+  free(copy);
   return status;
 }

@@ -12,4 +12,7 @@ typedef ml_status ml_file_writer(FILE *file, void *context);
 /* On failure, whatever was at `path` is untouched. A device or a pipe is written in place. */
 ml_status ml_write_file(const char *path, ml_file_writer *writer, void *context);
 
+/* Fails as writing would for want of a folder or of the right to write, but changes nothing. */
+ml_status ml_check_output_file(const char *path);
+
 #endif

@@ -46,7 +46,7 @@ typedef struct ml_fence {
 typedef struct ml_pool_stream {
   ml_queue *queue;
   uint32_t first_fence, last_fence;
-  bool is_polled;
+  bool is_polled, is_destroyed;
   ml_arena *ordered; /* Its ML_ORDERED blocks. Null until it first needs one. */
 } ml_pool_stream;
 

@@ -1,4 +1,4 @@
-#include "memlab/profiler.h"
+#include "profile/profiler.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -10,13 +10,43 @@
 
 enum { MAX_RANK = 1 << 16 };
 
+/* An event whose device time is still being measured. */
+typedef struct running_timer {
+  ml_timer *timer;
+  size_t position; /* In the log. */
+} running_timer;
+
 /* The log holds each event, then its shape, then its name, in whole words. One buffer means one
  * append per event and one copy per reading. The pointers in a stored event are stale. */
 struct ml_profiler {
   atomic_bool is_active;
   pthread_mutex_t lock;
   ML_ARRAY(int64_t) log;
+  ML_ARRAY(running_timer) timers;
+  size_t timers_read;
 };
+
+static void drop_timers(ml_profiler *profiler) {
+  for (size_t i = profiler->timers_read; i < profiler->timers.count; i++)
+    ml_timer_destroy(profiler->timers.items[i].timer);
+  profiler->timers.count = profiler->timers_read = 0;
+}
+
+/* Completes events in order, as far as their timers have ended. */
+static ml_status read_timers(ml_profiler *profiler, bool waits) {
+  while (profiler->timers_read < profiler->timers.count) {
+    running_timer next = profiler->timers.items[profiler->timers_read];
+    int64_t nanoseconds;
+    ML_TRY(next.timer->ops->read(next.timer, waits, &nanoseconds));
+    if (nanoseconds == ML_STILL_RUNNING) return ML_OK;
+    profiler->log.items[next.position + offsetof(ml_op_event, device_time_ns) / sizeof(int64_t)] =
+        nanoseconds;
+    profiler->timers_read++;
+    ML_TRY(ml_timer_destroy(next.timer));
+  }
+  drop_timers(profiler);
+  return ML_OK;
+}
 
 static size_t words_for(size_t bytes) { return (bytes + sizeof(int64_t) - 1) / sizeof(int64_t); }
 
@@ -36,6 +66,8 @@ void ml_profiler_destroy(ml_profiler *profiler) {
   if (!profiler) return;
   if (ml_current_profiler() == profiler) ml_set_current_profiler(NULL);
   pthread_mutex_destroy(&profiler->lock);
+  drop_timers(profiler);
+  free(profiler->timers.items);
   free(profiler->log.items);
   free(profiler);
 }
@@ -56,6 +88,7 @@ void ml_profiler_clear(ml_profiler *profiler) {
   if (!profiler) return;
   pthread_mutex_lock(&profiler->lock);
   profiler->log.count = 0;
+  drop_timers(profiler);
   pthread_mutex_unlock(&profiler->lock);
 }
 
@@ -86,6 +119,23 @@ static ml_status record(ml_profiler *profiler, const ml_op_event *event) {
   return status;
 }
 
+ml_status ml_profiler_record_timed(ml_profiler *profiler, const ml_op_event *event,
+                                   ml_timer *timer) {
+  if (!ml_profiler_is_active(profiler)) return ml_timer_destroy(timer);
+  pthread_mutex_lock(&profiler->lock);
+  running_timer running = {timer, profiler->log.count};
+  ml_status status = ml_array_reserve(&profiler->timers, 1);
+  if (status == ML_OK) status = append(profiler, event);
+  if (status == ML_OK) {
+    ml_array_push(&profiler->timers, running);
+    status = read_timers(profiler, false);
+  } else {
+    ML_FINALLY(status, ml_timer_destroy(timer));
+  }
+  pthread_mutex_unlock(&profiler->lock);
+  return status;
+}
+
 ml_status ml_profiler_record_sized(ml_profiler *profiler, const ml_op_event *event, size_t size) {
   ml_op_event copy;
   ml_copy_sized(&copy, sizeof copy, event, size);
@@ -96,10 +146,12 @@ static ml_status visit_events(ml_profiler *profiler, ml_op_event_visitor *visit,
   ML_TRY(ml_require(profiler));
   ML_TRY(ml_require(visit));
   pthread_mutex_lock(&profiler->lock);
+  ml_status status = read_timers(profiler, true);
   size_t words = profiler->log.count;
-  int64_t *log = reallocarray(NULL, words + 1, sizeof *log);
+  int64_t *log = status == ML_OK ? reallocarray(NULL, words + 1, sizeof *log) : NULL;
   if (log && words > 0) memcpy(log, profiler->log.items, words * sizeof *log);
   pthread_mutex_unlock(&profiler->lock);
+  ML_TRY(status);
   if (!log) return ml_fail_no_host_memory();
 
   for (size_t position = 0; position < words;) {

@@ -5,6 +5,7 @@
 #include "core/bank.h"
 #include "core/error.h"
 #include "pool/device/slot.h"
+#include "profile/profiler.h"
 
 #define NO_FRAME SIZE_MAX
 
@@ -20,6 +21,7 @@ typedef struct __attribute__((may_alias)) open_scope {
   ml_watch *watch;
   bool owns_watch;
   uint64_t outer_highest, bytes_at_opening, idle_at_opening;
+  ml_timer *timer; /* On a backend whose idle time has to be measured. */
 } open_scope;
 
 _Static_assert(sizeof(open_scope) <= sizeof(((ml_scope *)0)->storage), "ml_scope is too small");
@@ -34,6 +36,28 @@ void ml_set_current_profiler(ml_profiler *profiler) { ml_thread_profiler = profi
 ml_profiler *ml_current_profiler(void) { return ml_thread_profiler; }
 
 static open_scope *state_of(ml_scope *scope) { return (open_scope *)scope->storage; }
+
+static ml_status start_timer(open_scope *self) {
+  const ml_timer_ops *timers = atomic_load(&ml_slot_of(self->event.device)->ops)->timers;
+  if (!timers) return ML_OK;
+  ML_RETURN_LOCKED("scope_open", self->event.device, slot,
+                   timers->start(slot->pool->backend, &self->timer));
+}
+
+static ml_status stop_timer(const open_scope *self) {
+  ML_RETURN_LOCKED("scope_close", self->event.device, slot,
+                   self->timer->ops->stop(slot->pool->backend, self->timer));
+}
+
+/* The event is recorded even if its device time is lost. */
+static ml_status record_timed(const open_scope *self) {
+  ml_status status = stop_timer(self);
+  if (status == ML_OK) return ml_profiler_record_timed(self->sink, &self->event, self->timer);
+  if (status == ML_INVALID_DEVICE) status = ML_OK;
+  ML_FINALLY(status, ml_timer_destroy(self->timer));
+  ML_FINALLY(status, ml_profiler_record(self->sink, &self->event));
+  return status;
+}
 
 static ml_status watch_memory(open_scope *self) {
   ML_TRY(ml_counters_for(self->event.device, &self->bank));
@@ -50,20 +74,24 @@ static ml_status watch_memory(open_scope *self) {
   return ML_OK;
 }
 
+static void stop_watching(const open_scope *self) {
+  if (self->owns_watch)
+    ml_watch_release(self->watch);
+  else
+    ml_atomic_lift(&self->watch->highest, self->outer_highest);
+}
+
 static void measure_device(open_scope *self, uint64_t now) {
   /* A device closed meanwhile freed all it held, and its bank may be another's by now. */
   bool is_open = ml_is_open(self->event.device);
   uint64_t bytes = is_open ? ml_bank_total(self->bank) : 0;
   uint64_t highest =
       ml_max(atomic_load(&self->watch->highest), ml_max(bytes, self->bytes_at_opening));
-  if (self->owns_watch)
-    ml_watch_release(self->watch);
-  else
-    ml_atomic_lift(&self->watch->highest, self->outer_highest);
+  stop_watching(self);
 
   self->event.memory_delta_bytes = (int64_t)(bytes - self->bytes_at_opening);
   self->event.peak_delta_bytes = (int64_t)(highest - self->bytes_at_opening);
-  if (is_open)
+  if (is_open && !self->timer)
     self->event.device_time_ns =
         (int64_t)(ml_device_idle_time(self->event.device, now) - self->idle_at_opening);
 }
@@ -80,12 +108,15 @@ static ml_status start_event(open_scope *self, const char *name, ml_device devic
                               .dtype = dtype,
                               .thread = thread_id,
                               .depth = self->event.depth};
+  self->timer = NULL;
   if (device != ML_NO_DEVICE) ML_TRY(watch_memory(self));
+  ml_status status = self->bank ? start_timer(self) : ML_OK;
+  if (status != ML_OK) stop_watching(self);
 
   uint64_t now = ml_real_now();
   self->event.start_ns = (int64_t)now;
   if (self->bank) self->idle_at_opening = ml_device_idle_time(device, now);
-  return ML_OK;
+  return status;
 }
 
 static ml_status enter(ml_scope *scope, size_t frames_outside, const char *name, ml_device device,
@@ -138,7 +169,8 @@ ml_status ml_scope_end(ml_scope *scope) {
     self->event.time_ns = (int64_t)now - self->event.start_ns;
     self->event.flops = scope->flops;
     if (self->bank) measure_device(self, now);
-    status = ml_profiler_record(self->sink, &self->event);
+    status = self->timer ? ml_finish("scope_close", record_timed(self))
+                         : ml_profiler_record(self->sink, &self->event);
   }
   if (self->frames_outside != NO_FRAME) ml_error_context_unwind(self->frames_outside);
   innermost = self->outer;

@@ -66,7 +66,7 @@ describe("the prompt, on a terminal", function()
       enter "().alloc_count"
       expect "memlab> gpu:counters().alloc_count\n0\nmemlab>"
 
-      type_in "x = gpu:res"
+      type_in "x = gpu:reset_p"
       press "Tab"
       expect "x = gpu:reset_peak"
       press "Tab"

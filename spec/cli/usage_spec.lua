@@ -29,7 +29,7 @@ describe("the command line", function()
     { "run a.lua --polcy pytorch", "Did you mean '--policy'?" },
     { "run a.lua --policy pytroch", "--policy: unknown policy 'pytroch'; did you mean 'pytorch'?" },
     { "run a.lua --device hots", "--device: unknown device 'hots'; did you mean 'host'?" },
-    { "run a.lua --device cuda:0", "this build has no cuda backend" },
+    { "run a.lua --device cuda:4096", "cuda:4096" },
     { "run a.lua --device t4", "'t4' is a card, so give it as the capacity" },
     { "run a.lua --capacity 24GiG", "--capacity: in '24GiG': unknown size unit 'GiG'" },
     { "run a.lua --capacity a100-40", "did you mean 'a100-40gb'?" },

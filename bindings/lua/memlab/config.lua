@@ -112,8 +112,10 @@ function Reader:setting(layer, key, node)
   end
   ---@type any
   local value = key == "options" and self:options(node) or self:text(node, key)
-  if (key == "unified" or key == "can_adopt") and BOOLEANS[value:lower()] ~= nil then
+  if tables.contains(settings.switches, key) and BOOLEANS[value:lower()] ~= nil then
     value = BOOLEANS[value:lower()]
+  elseif key == "index" then
+    value = tonumber(value) or value
   end
   layer.values[key], layer.origins[key] = value, self:origin(node)
 end

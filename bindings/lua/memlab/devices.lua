@@ -89,13 +89,16 @@ end
 ---Frees what is live and abandons queued work. A run's summary keeps the device's last figures.
 function Device:close()
   local session = sessions.owner_of(self)
-  if session then
-    if session.keeps_history then
-      session.closed_reports[session.open[self].serial] = report.of_device(self, true)
+  errors.finally(function()
+    if session then
+      session:forget_device(self)
     end
-    session:forget_device(self)
-  end
-  internal.close(self)
+    internal.close(self)
+  end, function()
+    if session and session.keeps_history then
+      session.closed_reports[session.open[self].serial] = report.of_device(session, self, true)
+    end
+  end)
 end
 
 ---The three peaks inside `fn(...)`, and then its results. Measuring disturbs no outer peak, and no
@@ -142,36 +145,6 @@ end
 ---@return table
 function Device:torch_stats()
   return setmetatable(internal.torch_stats(self), DottedKeys)
-end
-
----How to release each kind of owner, by its methods. Each is harmless if that is already done.
----@type table<table, fun(owner: any)>
-local releases = {
-  [Device] = Device.close,
-  [native.Scope] = native.Scope.close,
-  [native.Mapping] = function(mapping)
-    if not mapping:is_dropped() then
-      mapping:drop()
-    end
-  end,
-}
-
----Calls `fn(owner, ...)` and returns its results, releasing the device, mapping or scope when it
----ends or raises.
----@generic T
----@param owner T
----@param fn fun(owner: T, ...: any): ...: any
----@param ... any
----@return any ...
-function ml.with(owner, fn, ...)
-  local release = releases[errors.class_of(owner)]
-  if not release then
-    errors.raise("with", "expected a device, a mapping or a scope, not %s", tostring(owner))
-  end
-  errors.check_type("with", "the second argument", fn, "function")
-  return errors.finally(function()
-    release(owner)
-  end, fn, owner, ...)
 end
 
 return { find = find_device, HOST = HOST }

@@ -70,7 +70,7 @@ end
 ---@return any
 function errors.class_of(value)
   local metatable = getmetatable(value)
-  return type(metatable) == "table" and metatable.__index or nil
+  return type(metatable) == "table" and (metatable.__methods or metatable.__index) or nil
 end
 
 ---Raises unless a method was called on an object of its class.

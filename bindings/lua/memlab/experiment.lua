@@ -1,4 +1,5 @@
 -- Running a script.
+local bounce = require "memlab.bounce"
 local errors = require "memlab.errors"
 local native = require "memlab.native"
 local params = require "memlab.params"
@@ -129,6 +130,8 @@ function ml.run(path, options)
   end ---@cast script function
   local session = sessions.new(nested_setup(options), #sessions.outer + 1, true)
   local restore_scopes, restore_modules = scopes.checkpoint(), remember_modules(folder_of(path))
+  local restore_bounce = bounce.checkpoint()
+  bounce.start_afresh()
   table.insert(sessions.outer, sessions.current)
   sessions.current = session
   ml.set_current_profiler(nil)
@@ -136,9 +139,9 @@ function ml.run(path, options)
 
   return errors.finally(function()
     restore_scopes()
-    session:close_devices_after(0)
     sessions.current = table.remove(sessions.outer)
     restore_modules()
+    errors.finally(restore_bounce, session.close_devices_after, session, 0)
   end, function()
     call_until_exit(script, path, options.args or {}, setmetatable({}, { __index = _G }))
     close_own_scopes()

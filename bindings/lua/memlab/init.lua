@@ -1,11 +1,14 @@
 -- The module that scripts require. The bindings make the table, and each module below adds to it.
 local native = require "memlab.native"
 
+require "memlab.bounce"
 require "memlab.devices"
 require "memlab.experiment"
+require "memlab.managed"
 require "memlab.params"
 require "memlab.scopes"
 require "memlab.time"
+require "memlab.with"
 
 ---@class memlab
 ---@field version string memlab's version, such as "0.1.0".

@@ -16,19 +16,34 @@ local report = {}
 ---@field counters memlab.Counters
 ---@field tags table<string, memlab.Tag>
 ---@field torch_stats table? Under the pytorch policy.
+---@field managed_stats memlab.ManagedStats? If the run allocated any managed memory.
+---@field managed_bytes integer? Likewise: the size of its live regions.
 
 ---@class memlab.Report
 ---@field devices memlab.DeviceReport[] In the order that they were opened.
 ---@field params table<string, any> The value of each parameter.
 ---@field results table<string, any> What the script gave to `ml.result`.
 ---@field scopes memlab.Average[] Every profiler's key averages, together.
+---@field bounce table<string, memlab.BounceStats> The pools that were used, by policy.
 ---@field error { kind: string, message: string }? In `--json`, if the script failed.
 
 ---@param device memlab.Device
+---@return integer
+local function managed_bytes(device)
+  local bytes = 0
+  for _, region in ipairs(device:regions()) do
+    bytes = bytes + region:size()
+  end
+  return bytes
+end
+
+---@param session memlab.Session
+---@param device memlab.Device
 ---@param is_closing boolean
 ---@return memlab.DeviceReport
-function report.of_device(device, is_closing)
+function report.of_device(session, device, is_closing)
   local chosen = device:settings()
+  local has_managed = session.has_managed_memory and chosen.managed_memory ~= false or nil
   return {
     name = chosen.name,
     backend = chosen.backend,
@@ -41,6 +56,8 @@ function report.of_device(device, is_closing)
     counters = device:counters(),
     tags = tables.as_object(device:tags()),
     torch_stats = chosen.policy == "pytorch" and native.internal.torch_stats(device) or nil,
+    managed_stats = has_managed and device:managed_stats(),
+    managed_bytes = has_managed and managed_bytes(device),
   }
 end
 
@@ -50,7 +67,7 @@ local function device_reports(session)
   local by_serial = tables.copy(session.closed_reports)
   for device, entry in pairs(session.open) do
     if not entry.is_implicit then
-      by_serial[entry.serial] = report.of_device(device, false)
+      by_serial[entry.serial] = report.of_device(session, device, false)
     end
   end
 
@@ -58,7 +75,7 @@ local function device_reports(session)
   for position, serial in ipairs(tables.sorted_keys(by_serial)) do
     reports[position] = by_serial[serial]
   end
-  reports[1] = reports[1] or report.of_device(session:run_device(), false)
+  reports[1] = reports[1] or report.of_device(session, session:run_device(), false)
   return reports
 end
 
@@ -91,10 +108,21 @@ local function scope_rows(profilers)
   return rows
 end
 
+---@return table<string, memlab.BounceStats>
+local function used_bounce_pools()
+  local bounce, used = native.api.bounce, {}
+  for _, policy in ipairs(bounce.policies()) do
+    local stats = bounce.pool(policy):stats()
+    used[policy] = stats.hits + stats.peak_held_bytes > 0 and stats or nil
+  end
+  return tables.as_object(used)
+end
+
 ---@param session memlab.Session
 ---@return memlab.Report
 function report.of_session(session)
   return {
+    bounce = used_bounce_pools(),
     devices = device_reports(session),
     params = tables.as_object(tables.copy(session.params)),
     results = tables.as_object(tables.copy(session.results)),

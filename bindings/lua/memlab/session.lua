@@ -25,6 +25,7 @@ local internal = native.internal
 ---@field opened_count integer
 ---@field backend_counts table<string, integer>
 ---@field shared table<memlab.Settings, memlab.Device> Devices that are the same one each time.
+---@field has_managed_memory boolean? Whether any region was allocated.
 ---@field current_device memlab.Device?
 ---@field closed_reports table<integer, memlab.DeviceReport> By serial.
 ---@field profilers table<memlab.Profiler, true>
@@ -56,18 +57,37 @@ function Session.new(setup, clock, keeps_history)
   }, Session)
 end
 
+---Devices are numbered by backend. On cuda the number is the card's, and a second device on one
+---card is "cuda:0#2".
+---@param chosen memlab.Settings
+---@return string family
+---@return fun(count: integer): string name_after
+local function naming(chosen)
+  local backend = tostring(chosen.backend or "sim"):lower()
+  if not backend:find "^cuda" then
+    return backend, function(count)
+      return ("%s:%d"):format(backend, count)
+    end
+  end
+  local card = "cuda:" .. tostring(chosen.index or tonumber(backend:match ":(%d+)$") or 0)
+  return card,
+    function(count)
+      return count == 0 and card or ("%s#%d"):format(card, count + 1)
+    end
+end
+
 ---@param chosen memlab.Settings Complete, and the session's to keep.
 ---@return memlab.Device
 function Session:open_device(chosen)
-  local backend = tostring(chosen.backend or "sim"):lower()
-  local count = self.backend_counts[backend] or 0
+  local family, name_after = naming(chosen)
+  local count = self.backend_counts[family] or 0
   local is_numbered = chosen.name == nil
   if is_numbered then
-    chosen.name = ("%s:%d"):format(backend, count)
+    chosen.name = name_after(count)
   end
 
   local device = internal.device(chosen, self.clock)
-  self.backend_counts[backend] = is_numbered and count + 1 or count
+  self.backend_counts[family] = is_numbered and count + 1 or count
   self.opened_count = self.opened_count + 1
   self.open[device] = { serial = self.opened_count, settings = chosen }
   return device
@@ -125,14 +145,19 @@ function Session:forget_device(device)
   end
 end
 
----Closes each device but the first `count` that the session opened, with no report.
+---Closes each device but the first `count` that the session opened, with no report. A driver's
+---failure is raised once all are closed.
 ---@param count integer
 function Session:close_devices_after(count)
+  local failure
   for device, entry in pairs(self.open) do
     if entry.serial > count then
-      internal.close(device)
       self:forget_device(device)
+      failure = select(2, pcall(internal.close, device)) or failure
     end
+  end
+  if failure then
+    error(failure, 0)
   end
 end
 

@@ -16,7 +16,14 @@ settings.keys = {
   "link",
   "unified",
   "can_adopt",
+  "index",
+  "fault_latency",
+  "managed_memory",
+  "concurrent_managed_access",
 }
+
+---The keys that take true or false.
+settings.switches = { "unified", "can_adopt", "managed_memory", "concurrent_managed_access" }
 
 local DEFAULT_POLICY = native.api.policies()[1]
 
@@ -36,7 +43,8 @@ local function options_as_text(options)
   return table.concat(items, ",")
 end
 
----Options belong to their policy, so they are not inherited across a change of it.
+---Options belong to their policy, so they are not inherited across a change of it. Nor is an index
+---where the backend's name has its own.
 ---@param base memlab.Settings
 ---@param changes memlab.Settings
 ---@return memlab.Settings
@@ -45,6 +53,9 @@ function settings.merge(base, changes)
   local changes_policy = base.policy and tostring(merged.policy):lower() ~= base.policy:lower()
   if changes_policy and changes.options == nil then
     merged.options = nil
+  end
+  if tostring(changes.backend):find ":" then
+    merged.index = changes.index
   end
   local options = merged.options
   if type(options) == "table" then
@@ -66,10 +77,10 @@ end
 ---@return string?
 local function try_to_open(chosen)
   local opened, result = pcall(internal.device, chosen, 0)
-  if not opened then
-    return (tostring(result):gsub("^device: ", ""))
+  if opened then
+    opened, result = pcall(internal.close, result)
   end
-  internal.close(result)
+  return not opened and (tostring(result):gsub("^%a+: ", "")) or nil
 end
 
 ---Why no device can have these settings, or nil if one can.

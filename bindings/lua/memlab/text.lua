@@ -21,7 +21,14 @@ function text.number(value)
   return value % 1 == 0 and math.abs(value) < 2 ^ 63 and ("%d"):format(value) or tostring(value)
 end
 
-local SIZE_NAMES = { size = true, requested = true, capacity = true, limit = true, overhead = true }
+local SIZE_NAMES = {
+  size = true,
+  requested = true,
+  capacity = true,
+  limit = true,
+  overhead = true,
+  buffer_size = true,
+}
 
 ---A figure in its unit, if its name tells the unit and the figure is long enough to need it.
 ---@param name any

@@ -43,15 +43,15 @@ local function tells_real_time(session)
 end
 
 ---Nanoseconds on the clock that the script's devices follow: virtual on `sim`, the machine's
----monotonic one on `host`. With devices of both kinds, the current device decides.
+---monotonic one elsewhere. With devices of both kinds, the current device decides.
 ---@return integer
 function ml.now()
   local session = sessions.current
   return tells_real_time(session) and internal.real_now() or internal.virtual_now(session.clock)
 end
 
----Moves the virtual clock on. Real time passes too if the script has a device on the `host`
----backend, not counting `ml.host()`.
+---Moves the virtual clock on. Real time passes too if the script has a device on `host` or
+---`cuda`, not counting `ml.host()`.
 ---@param duration memlab.Duration
 function ml.sleep(duration)
   local session = sessions.current

@@ -67,6 +67,11 @@ ml_status ml_range_map(int file, uint64_t bytes, uint64_t *address) {
   return ml_fail(ML_SYSTEM_ERROR, "cannot map the file: %s", strerror(errno));
 }
 
+ml_status ml_range_reserve(uint64_t bytes, uint64_t *address) {
+  void *memory = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, ML_NO_FILE, 0);
+  return memory == MAP_FAILED ? ML_OUT_OF_MEMORY : add(memory, bytes, true, address);
+}
+
 ml_status ml_range_hold(uint64_t address, uint64_t bytes) {
   pthread_mutex_lock(&lock);
   range *held = find(address);

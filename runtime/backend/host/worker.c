@@ -1,7 +1,6 @@
 #include "backend/host/worker.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,6 +8,7 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/numbers.h"
+#include "core/thread.h"
 
 typedef struct job {
   enum { JOB_LAUNCH, JOB_COPY, JOB_WAIT } kind;
@@ -27,7 +27,7 @@ typedef struct worker {
   pthread_cond_t woken; /* A job has come, or it is time to stop. */
   pthread_t thread;
   bool started, stopping;
-  const bool *is_abandoned;
+  ml_crew *crew;
   size_t references; /* Its owner, and each job that waits for it. */
 } worker;
 
@@ -39,7 +39,7 @@ static pthread_cond_t work_dropped = PTHREAD_COND_INITIALIZER;
 
 static worker *worker_of(ml_queue *queue) { return (worker *)queue; }
 
-static bool drops_work(const worker *self) { return self->stopping || *self->is_abandoned; }
+static bool drops_work(const worker *self) { return self->stopping || self->crew->is_abandoned; }
 
 static void cut_jobs_short(void) {
   pthread_cond_broadcast(&work_dropped);
@@ -59,14 +59,23 @@ static void run_launch(const worker *self, uint64_t nanoseconds) {
     pthread_cond_clockwait(&work_dropped, &lock, CLOCK_MONOTONIC, &deadline);
 }
 
+/* The two ends that a copy must hold. A buffer is not a range, so the block stands in for it. */
+static ml_transfer held_ends(ml_transfer transfer) {
+  if (ml_is_buffer(transfer.far_end))
+    transfer.to = transfer.from = transfer.direction == ML_TO_DEVICE ? transfer.to : transfer.from;
+  return transfer;
+}
+
 static void run_copy(const worker *self, const ml_transfer *transfer) {
   bool abandoned = drops_work(self);
+  self->crew->running_copies++;
   pthread_mutex_unlock(&lock);
   if (!abandoned)
     memmove(ml_pointer_to(transfer->to), ml_pointer_to(transfer->from), transfer->bytes);
-  ml_range_release(transfer->to);
-  ml_range_release(transfer->from);
+  ml_range_release(held_ends(*transfer).to);
+  ml_range_release(held_ends(*transfer).from);
   pthread_mutex_lock(&lock);
+  self->crew->running_copies--;
 }
 
 static void run_wait(const worker *self, ml_mark mark) {
@@ -98,20 +107,9 @@ static void *work(void *argument) {
   return NULL;
 }
 
-/* Signals belong to the program's own threads, so the worker inherits a full mask. */
-static ml_status start(worker *self) {
-  sigset_t all, previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
-  int error = pthread_create(&self->thread, NULL, work, self);
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
-  if (error) return ml_fail(ML_SYSTEM_ERROR, "cannot start a stream's thread: %s", strerror(error));
-  self->started = true;
-  return ML_OK;
-}
-
 static ml_status submit(worker *self, job description) {
-  if (!self->started) ML_TRY(start(self));
+  if (!self->started) ML_TRY(ml_thread_start(&self->thread, work, self));
+  self->started = true;
   job *added = malloc(sizeof *added);
   if (!added) return ml_fail_no_host_memory();
   *added = description;
@@ -126,20 +124,21 @@ static ml_status submit(worker *self, job description) {
   return ML_OK;
 }
 
-ml_status ml_worker_create(const bool *is_abandoned, ml_queue **queue) {
+ml_status ml_worker_create(ml_crew *crew, ml_queue **queue) {
   worker *created = calloc(1, sizeof *created);
   if (!created) return ml_fail_no_host_memory();
   created->references = 1;
-  created->is_abandoned = is_abandoned;
+  created->crew = crew;
   pthread_cond_init(&created->woken, NULL);
   *queue = &created->base;
   return ML_OK;
 }
 
-void ml_worker_abandon(bool *is_abandoned) {
+void ml_worker_abandon(ml_crew *crew) {
   pthread_mutex_lock(&lock);
-  *is_abandoned = true;
+  crew->is_abandoned = true;
   cut_jobs_short();
+  while (crew->running_copies > 0) pthread_cond_wait(&job_ended, &lock);
   pthread_mutex_unlock(&lock);
 }
 
@@ -166,13 +165,14 @@ ml_status ml_worker_launch(ml_queue *queue, uint64_t nanoseconds) {
 }
 
 ml_status ml_worker_copy(ml_queue *queue, const ml_transfer *transfer) {
-  ML_TRY(ml_range_hold(transfer->to, transfer->bytes));
-  ml_status status = ml_range_hold(transfer->from, transfer->bytes);
+  ml_transfer held = held_ends(*transfer);
+  ML_TRY(ml_range_hold(held.to, held.bytes));
+  ml_status status = ml_range_hold(held.from, held.bytes);
   if (status == ML_OK) {
     status = submit(worker_of(queue), (job){.kind = JOB_COPY, .transfer = *transfer});
-    if (status != ML_OK) ml_range_release(transfer->from);
+    if (status != ML_OK) ml_range_release(held.from);
   }
-  if (status != ML_OK) ml_range_release(transfer->to);
+  if (status != ML_OK) ml_range_release(held.to);
   return status;
 }
 
@@ -181,8 +181,8 @@ ml_status ml_worker_wait(ml_queue *queue, ml_mark mark) {
   return submit(worker_of(queue), (job){.kind = JOB_WAIT, .mark = mark});
 }
 
-bool ml_worker_is_busy(const ml_queue *queue) {
-  const worker *self = (const worker *)queue;
+bool ml_worker_is_busy(ml_queue *queue) {
+  const worker *self = worker_of(queue);
   return atomic_load(&self->completed) < atomic_load(&self->submitted);
 }
 

@@ -22,7 +22,7 @@
 typedef uint32_t ml_device;
 #define ML_NO_DEVICE ((ml_device)0)
 
-/* A queue of work on one device. It lives until the device closes. */
+/* A queue of work on one device. Its number is never issued again. */
 typedef uint64_t ml_stream;
 
 /* An allocation or an adopted mapping: a number below 2^53 that is never issued again. */

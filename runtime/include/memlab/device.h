@@ -14,16 +14,21 @@ ML_BEGIN_DECLS
 
 typedef struct ml_device_config {
   const char *name;    /* For messages. Default: the backend's name and a number. */
-  const char *backend; /* "sim" (default) or "host". */
+  const char *backend; /* "sim" (default), "host", "cuda" or "cuda:N". */
   const char *policy;  /* "caching" (default), "pytorch" or "direct". */
   const char *options; /* The policy's settings, as "key:value,key:value". */
   const char *link;    /* What a simulated copy crosses. Default: "pcie4". */
-  uint64_t capacity;   /* Default: 80 GiB on sim. On host, physical memory, and never more. */
+  uint64_t capacity;   /* Default: 80 GiB on sim. Elsewhere all there is, and never more. */
   uint64_t limit;      /* Caps the pool's reserved bytes. Default: none. */
   uint64_t overhead;   /* Capacity that the CUDA context takes. */
   ml_virtual_clock clock;
   bool unified;      /* On sim: adopted mappings use up device memory. */
   bool cannot_adopt; /* Refuse to adopt mappings, as some devices do. */
+
+  uint64_t fault_latency;    /* On sim: nanoseconds for each batch of faults. Default: 45 us. */
+  uint32_t index;            /* On cuda: which card, unless the backend's name says. */
+  bool no_managed_memory;    /* Refuse managed regions. */
+  bool no_concurrent_access; /* Lack concurrent managed access, as cards before Pascal do. */
 } ml_device_config;
 
 /* A null configuration gives every default. Strings are copied. */
@@ -34,7 +39,7 @@ static inline ml_status ml_device_open(const ml_device_config *config, ml_device
 }
 
 /* Frees what is live and abandons queued work. A call that waits for that work, on another thread,
- * ends with ML_INVALID_DEVICE. */
+ * ends with ML_INVALID_DEVICE. The device is closed even if the driver reports a failure. */
 ML_API ml_status ml_device_close(ml_device device);
 
 ML_API bool ml_is_open(ml_device device);
@@ -42,19 +47,39 @@ ML_API bool ml_is_open(ml_device device);
 /* Host memory as a device, which owns the host's bank: the same one until it is closed. */
 ML_API ml_status ml_host_device(ml_device *device);
 
-/* The configuration with its defaults filled in. Its strings live until the device closes. */
+/* The calling thread's device for calls that are given ML_NO_DEVICE. At first there is none. */
+ML_API ml_status ml_set_current_device(ml_device device);
+ML_API ml_device ml_current_device(void);
+
+/* The configuration with its defaults and the hardware's limits filled in. Its strings live until
+ * the device closes. */
 ML_API ml_status ml_device_get_config_sized(ml_device device, ml_device_config *config,
                                             size_t size);
 static inline ml_status ml_device_get_config(ml_device device, ml_device_config *config) {
   return ml_device_get_config_sized(device, config, sizeof *config);
 }
 
+/* Whether devices can be opened on a backend. The second fails with the reason if they cannot. */
 ML_API bool ml_is_backend_available(const char *name);
+ML_API ml_status ml_check_backend(const char *name);
+
+typedef struct ml_gpu_info {
+  const char *name; /* Valid during the visit. */
+  uint64_t total_bytes;
+  uint32_t index;
+  int driver_version; /* 12020 for CUDA 12.2. */
+  int compute_major, compute_minor;
+  bool can_adopt, has_address_ranges, has_managed_memory, has_concurrent_access;
+} ml_gpu_info;
+
+/* Describes each real card, without making a context on any. Fails as ml_check_backend does. */
+typedef void ml_gpu_visitor(const ml_gpu_info *gpu, void *context);
+ML_API ml_status ml_visit_gpus(ml_gpu_visitor *visit, void *context);
 
 /* A size as ml_parse_size reads it, or the name of a card such as "a100-40gb". */
 ML_API ml_status ml_parse_capacity(const char *text, uint64_t *bytes);
 
-/* The registries. Each gives NULL past its last entry. */
+/* The registries. Each gives NULL past its last entry. Only available backends are listed. */
 ML_API const char *ml_backend_name(size_t index);
 ML_API const char *ml_policy_name(size_t index);
 ML_API const char *ml_card_name(size_t index);

@@ -1,10 +1,11 @@
-/* libmemlab: GPU memory pools, counters and an op profiler, on simulated or real devices.
+/* libmemlab: GPU memory pools, counters, an op profiler, bounce buffers and managed memory, on
+ * simulated or real devices.
  *
  * Errors.  A call that can fail returns an ml_status and leaves its reason in ml_last_error().
  *          The library never prints, exits or aborts on a caller's mistake.
  * Handles. Devices, streams and blocks are numbers, so a stale one is refused, not followed.
- * Threads. Any thread may call any function. Scopes, the current profiler, the error context and
- *          the last error belong to the calling thread.
+ * Threads. Any thread may call any function. Scopes, the current profiler and device, the error
+ *          context and the last error belong to the calling thread.
  * Growth.  Structs gain fields only at their end, and zero always means "the default". A function
  *          that takes a struct is an inline wrapper that tells its `_sized` twin which size the
  *          caller was compiled with. Lists are passed to a visitor, one entry at a time.
@@ -13,13 +14,17 @@
 #define MEMLAB_MEMLAB_H
 
 #include "memlab/base.h"
+#include "memlab/bounce.h"
 #include "memlab/clock.h"
 #include "memlab/counters.h"
 #include "memlab/device.h"
 #include "memlab/inspect.h"
+#include "memlab/managed.h"
+#include "memlab/owners.h"
 #include "memlab/pool.h"
 #include "memlab/profiler.h"
 #include "memlab/scope.h"
+#include "memlab/staging.h"
 #include "memlab/status.h"
 #include "memlab/stream.h"
 #include "memlab/telemetry.h"

@@ -12,14 +12,15 @@ typedef enum ml_status {
   ML_OUT_OF_MEMORY,    /* The device is full: an ordinary result, after which it stays usable. */
   ML_INVALID_ARGUMENT, /* A bad size, name, option, range or null pointer. */
   ML_INVALID_DEVICE,   /* Closed, or never opened. */
-  ML_INVALID_BLOCK,    /* Already freed, from another device, or never issued. */
+  ML_INVALID_BLOCK,    /* A block, buffer or region that is freed, foreign or never issued. */
   ML_NOT_SUPPORTED,    /* Valid, but not on this backend or policy. */
   ML_OUT_OF_ORDER,     /* A scope was closed before one inside it. */
   ML_LIMIT_REACHED,    /* Too many devices, streams or blocks, or the end of a clock. */
   ML_NO_HOST_MEMORY,   /* memlab's own bookkeeping could not grow. */
   ML_SYSTEM_ERROR,     /* The operating system refused a file or a thread. */
   ML_INTERRUPTED,      /* ml_interrupt() ended a wait. */
-  ML_CORRUPT           /* ml_device_check() found a broken invariant. */
+  ML_CORRUPT,          /* ml_device_check() found a broken invariant. */
+  ML_DRIVER_ERROR      /* The CUDA driver refused a call, which the cause names. */
 } ml_status;
 
 /* "out_of_memory" for ML_OUT_OF_MEMORY, and so on. */

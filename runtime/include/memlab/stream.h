@@ -1,4 +1,5 @@
-/* Streams run their work in order: on a virtual clock on `sim`, on a worker thread on `host`. */
+/* Streams run their work in order: on a virtual clock on `sim`, on a worker thread on `host`, and
+ * on the card on `cuda`. */
 #ifndef MEMLAB_STREAM_H
 #define MEMLAB_STREAM_H
 
@@ -16,6 +17,10 @@ static inline uint32_t ml_stream_index(ml_stream stream) { return (uint32_t)stre
 
 ML_API ml_status ml_stream_create(ml_device device, ml_stream *stream);
 
+/* Returns at once. The stream takes no more work, but what it has runs to its end, and can still be
+ * waited for. The default stream cannot be destroyed. */
+ML_API ml_status ml_stream_destroy(ml_stream stream);
+
 /* Queues work that keeps the stream busy for this long. */
 ML_API ml_status ml_stream_launch(ml_stream stream, uint64_t nanoseconds);
 
@@ -25,7 +30,8 @@ typedef struct ml_copy {
   uint64_t bytes;
 } ml_copy;
 
-/* Queues a copy. On `host` the bytes move; on `sim` it only takes time. */
+/* Queues a copy, which on `sim` only takes time. On `cuda`, a copy to or from a host device's block
+ * also waits, since that memory is not pinned. */
 ML_API ml_status ml_stream_copy_sized(ml_stream stream, const ml_copy *copy, size_t size);
 static inline ml_status ml_stream_copy(ml_stream stream, const ml_copy *copy) {
   return ml_stream_copy_sized(stream, copy, sizeof *copy);

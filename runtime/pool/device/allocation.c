@@ -16,6 +16,7 @@ static ml_status prepare(ml_slot *slot, uint64_t bytes, ml_alloc_options options
   ML_TRY(ml_require(block));
   *block = ML_NULL_BLOCK;
   *request = (ml_request){.bytes = bytes};
+  ML_TRY(ml_backend_report(slot->pool->backend));
   ML_TRY(ml_resolve_stream(slot, options.stream, &request->stream));
   return options.tag ? ml_tags_intern(&slot->pool->tags, options.tag, &request->tag) : ML_OK;
 }
@@ -62,7 +63,7 @@ static ml_status free_block(ml_slot *slot, ml_block block) {
 }
 
 ml_status ml_free(ml_device device, ml_block block) {
-  ML_RETURN_LOCKED("free", device, slot, free_block(slot, block));
+  ML_RETURN_LOCKED("free", device, slot, ml_slot_report(slot, free_block(slot, block)));
 }
 
 static ml_status free_matching(ml_slot *slot, const char *tag) {
@@ -89,7 +90,7 @@ static ml_status free_all(ml_slot *slot, const char *tag, uint64_t *count, uint6
   ml_status status = free_matching(slot, tag);
   if (count) *count = slot->pool->num_frees - frees_before;
   if (bytes) *bytes = bytes_before - slot->pool->requested_bytes;
-  return status;
+  return ml_slot_report(slot, status);
 }
 
 ml_status ml_free_all(ml_device device, const char *tag, uint64_t *count, uint64_t *bytes) {
@@ -111,8 +112,9 @@ ml_status ml_record_stream(ml_device device, ml_block block, ml_stream stream) {
 
 ml_status ml_release_cached_memory(ml_device device, uint64_t *bytes) {
   uint64_t unwanted;
-  ML_RETURN_LOCKED("release_cached_memory", device, slot,
-                   ml_pool_release_cached(slot->pool, bytes ? bytes : &unwanted));
+  ML_RETURN_LOCKED(
+      "release_cached_memory", device, slot,
+      ml_slot_report(slot, ml_pool_release_cached(slot->pool, bytes ? bytes : &unwanted)));
 }
 
 static ml_status adopt(ml_slot *slot, int file, uint64_t bytes, const char *tag,
@@ -120,7 +122,8 @@ static ml_status adopt(ml_slot *slot, int file, uint64_t bytes, const char *tag,
   ml_request request;
   ML_TRY(prepare(slot, bytes, (ml_alloc_options){.tag = tag}, &request, mapping));
   if (slot->config.cannot_adopt)
-    return ml_fail(ML_NOT_SUPPORTED, "%s cannot adopt mappings", slot->config.name);
+    return ml_fail(ML_NOT_SUPPORTED, "%s cannot adopt mappings; a staged read can copy a file in",
+                   slot->config.name);
   if (bytes == 0) return ml_fail(ML_INVALID_ARGUMENT, "an empty file or size cannot be mapped");
   ml_index index = ML_NONE;
   ml_status status = ml_pool_adopt(slot->pool, file, request, &index);
@@ -155,7 +158,7 @@ static ml_status drop(ml_slot *slot, ml_block mapping) {
     return ml_fail(ML_INVALID_BLOCK, "that is a pool block, not an adopted mapping: free it");
   ml_bank_subtract(slot->bank, record->size);
   ml_pool_drop(slot->pool, index);
-  return ML_OK;
+  return ml_backend_report(slot->pool->backend);
 }
 
 ml_status ml_drop(ml_device device, ml_block mapping) {

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "core/bounds.h"
 #include "memlab/stream.h"
 
 #define INDEX_COUNT (UINT64_C(1) << ML_INDEX_BITS)
@@ -68,7 +69,7 @@ ml_status ml_resolve_live(const ml_slot *slot, ml_block block, ml_index *index) 
   return ml_fail(ML_INVALID_BLOCK, "0x%" PRIx64 " is an adopted mapping, not a pool block", block);
 }
 
-ml_status ml_resolve_stream(const ml_slot *slot, ml_stream stream, uint16_t *number) {
+ml_status ml_resolve_any_stream(const ml_slot *slot, ml_stream stream, uint16_t *number) {
   *number = (uint16_t)ml_stream_index(stream);
   if (stream == 0) return ML_OK;
   if (ml_stream_device(stream) != slot->device)
@@ -80,14 +81,15 @@ ml_status ml_resolve_stream(const ml_slot *slot, ml_stream stream, uint16_t *num
   return ML_OK;
 }
 
+ml_status ml_resolve_stream(const ml_slot *slot, ml_stream stream, uint16_t *number) {
+  ML_TRY(ml_resolve_any_stream(slot, stream, number));
+  if (*number == 0 || !slot->pool->streams.items[*number].is_destroyed) return ML_OK;
+  return ml_fail(ML_INVALID_ARGUMENT, "stream %u of %s was destroyed", *number, slot->config.name);
+}
+
 ml_status ml_resolve_range(const ml_record *block, uint64_t offset, uint64_t bytes,
                            uint64_t *address) {
-  uint64_t size = block->held.requested;
-  if (offset > size || bytes > size - offset)
-    return ml_fail(ML_INVALID_ARGUMENT,
-                   "%" PRIu64 " bytes at offset %" PRIu64 " run past the end of a block of %" PRIu64
-                   " bytes",
-                   bytes, offset, size);
+  ML_TRY(ml_check_bounds(offset, bytes, "block", block->held.requested));
   *address = block->address + offset;
   return ML_OK;
 }

@@ -12,7 +12,8 @@ ml_block ml_handle_of(const ml_slot *slot, ml_index index);
 ml_status ml_resolve_held(const ml_slot *slot, ml_block block, ml_index *index);
 ml_status ml_resolve_live(const ml_slot *slot, ml_block block, ml_index *index);
 
-/* 0 stands for the default stream. */
+/* 0 stands for the default stream. The second refuses one that was destroyed. */
+ml_status ml_resolve_any_stream(const ml_slot *slot, ml_stream stream, uint16_t *number);
 ml_status ml_resolve_stream(const ml_slot *slot, ml_stream stream, uint16_t *number);
 
 /* The address of a range within a held block's requested size. */

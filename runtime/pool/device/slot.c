@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/hardware.h"
 #include "core/sized.h"
 #include "memlab/units.h"
 #include "pool/policy/policy.h"
@@ -18,6 +17,9 @@ static ml_slot slots[ML_MAX_DEVICES];
 static pthread_mutex_t vacancy_lock = PTHREAD_MUTEX_INITIALIZER;
 static ml_slot *first_vacant;
 static size_t slots_ever_used;
+
+static ml_close_hook *_Atomic close_hook;
+static _Thread_local ml_device current_device;
 
 static size_t number_of(const ml_slot *slot) { return (size_t)(slot - slots); }
 
@@ -37,40 +39,46 @@ static ml_slot *occupy_slot(void) {
 
 /* A slot that cannot pass its generations on is retired, or stale blocks could come back to life.
  */
-static void vacate_slot(ml_slot *slot) {
+static ml_status vacate_slot(ml_slot *slot) {
+  ml_status status = ML_OK;
   bool is_reusable = slot->uses < LAST_USE;
   if (slot->pool) {
     ml_backend *backend = slot->pool->backend;
     is_reusable &= ml_records_bequeath(&slot->pool->records, &slot->generations) == ML_OK;
     ml_pool_destroy(slot->pool);
-    backend->ops->close(backend);
+    status = backend->ops->close(backend);
     slot->pool = NULL;
   }
   free((char *)slot->config.name);
   free((char *)slot->config.options);
   slot->config = (ml_device_config){0};
-  if (!is_reusable) return;
+  if (!is_reusable) return status;
 
   pthread_mutex_lock(&vacancy_lock);
   slot->next_vacant = first_vacant;
   first_vacant = slot;
   pthread_mutex_unlock(&vacancy_lock);
+  return status;
 }
+
+ml_slot *ml_slot_of(ml_device device) { return &slots[ml_device_slot(device)]; }
 
 ml_status ml_slot_lock(ml_device device, ml_slot **slot) {
   if (!ml_is_open(device)) return ml_fail_no_device(device); /* Its lock may not exist yet. */
-  *slot = &slots[ml_device_slot(device)];
+  *slot = ml_slot_of(device);
   pthread_mutex_lock(&(*slot)->lock);
   if ((*slot)->device == device) return ML_OK;
   pthread_mutex_unlock(&(*slot)->lock);
   return ml_fail_no_device(device);
 }
 
-void ml_slot_unlock(ml_slot *slot) {
+static ml_status unlock(ml_slot *slot) {
   bool is_last_out = slot->device == ML_NO_DEVICE && slot->pins == 0;
   pthread_mutex_unlock(&slot->lock);
-  if (is_last_out) vacate_slot(slot);
+  return is_last_out ? vacate_slot(slot) : ML_OK;
 }
+
+void ml_slot_unlock(ml_slot *slot) { unlock(slot); }
 
 void ml_slot_pin_and_unlock(ml_slot *slot) {
   slot->pins++;
@@ -91,7 +99,7 @@ static ml_status wait_unlocked(void *owner, const ml_mark *marks, size_t count) 
   return ml_fail(ML_INVALID_DEVICE, "%s was closed during the wait", slot->config.name);
 }
 
-static ml_status create_pool(ml_slot *slot, const ml_device_config *config) {
+static ml_status create_pool(ml_slot *slot, ml_device_config *config) {
   ml_pool_config pool = {.options = config->options,
                          .limit = config->limit,
                          .inherited = &slot->generations,
@@ -100,23 +108,18 @@ static ml_status create_pool(ml_slot *slot, const ml_device_config *config) {
   ML_TRY(ml_find_policy(config->policy, &pool.policy));
   ML_TRY(ml_backend_open(config, &pool.backend));
   ml_status status = ml_pool_create(&pool, &slot->pool);
-  if (status != ML_OK) pool.backend->ops->close(pool.backend);
+  if (status != ML_OK) ML_FINALLY(status, pool.backend->ops->close(pool.backend));
   return status;
 }
 
 static ml_status keep_config(ml_slot *slot, ml_device_config config) {
-  const ml_backend *backend = slot->pool->backend;
-  const ml_link *link;
-  ML_TRY(ml_find_link(config.link, &link));
   ml_short_text numbered;
-  snprintf(numbered.text, sizeof numbered.text, "%s:%zu", backend->ops->name, number_of(slot));
+  size_t number = slot->pool->backend->ops == &ml_cuda_backend ? config.index : number_of(slot);
+  snprintf(numbered.text, sizeof numbered.text, "%s:%zu", config.backend, number);
 
   config.name = strdup(config.name ? config.name : numbered.text);
   config.options = strdup(config.options ? config.options : "");
-  config.backend = backend->ops->name;
   config.policy = slot->pool->policy->name;
-  config.link = link->name;
-  config.capacity = backend->ops->memory_info(backend).total;
   slot->config = config;
   return config.name && config.options ? ML_OK : ml_fail_no_host_memory();
 }
@@ -124,7 +127,8 @@ static ml_status keep_config(ml_slot *slot, ml_device_config config) {
 static ml_device publish(ml_slot *slot) {
   ml_device device = (ml_device)((size_t)++slot->uses * ML_MAX_DEVICES + number_of(slot));
   atomic_store(&slot->idle_at, 0);
-  atomic_store(&slot->is_simulated, slot->pool->backend->ops->is_simulated);
+  atomic_store(&slot->ops, slot->pool->backend->ops);
+  atomic_store(&slot->card, slot->config.index);
   atomic_store(&slot->clock, slot->config.clock);
   pthread_mutex_lock(&slot->lock);
   slot->device = device;
@@ -146,7 +150,7 @@ static ml_status open_device(ml_device_config config, ml_device *device) {
   if (status == ML_OK)
     *device = publish(slot);
   else
-    vacate_slot(slot);
+    ML_FINALLY(status, vacate_slot(slot));
   return status;
 }
 
@@ -156,16 +160,43 @@ ml_status ml_device_open_sized(const ml_device_config *config, size_t size, ml_d
   return ml_finish("device_open", open_device(copy, device));
 }
 
-static ml_status close_device(ml_slot *slot) {
-  ml_bank_close(slot->device);
-  slot->device = ML_NO_DEVICE;
+void ml_set_close_hook(ml_close_hook *hook) { atomic_store(&close_hook, hook); }
+
+/* Work is abandoned first, so that whoever sees the device closed knows that it is quiet. */
+static ml_status close_device(ml_device device) {
+  ml_slot *slot;
+  ML_TRY(ml_slot_lock(device, &slot));
   ml_backend *backend = slot->pool->backend;
   if (backend->ops->abandon) backend->ops->abandon(backend);
-  return ML_OK;
+  ml_bank_close(device);
+  slot->device = ML_NO_DEVICE;
+
+  ml_close_hook *hook = atomic_load(&close_hook);
+  ml_slot_pin_and_unlock(slot);
+  if (hook) hook(device, backend);
+  ml_slot_lock_and_unpin(slot);
+  return unlock(slot);
 }
 
 ml_status ml_device_close(ml_device device) {
-  ML_RETURN_LOCKED("device_close", device, slot, close_device(slot));
+  return ml_finish("device_close", close_device(device));
+}
+
+ml_status ml_set_current_device(ml_device device) {
+  if (device != ML_NO_DEVICE && !ml_is_open(device))
+    return ml_finish("set_current_device", ml_fail_no_device(device));
+  current_device = device;
+  return ML_OK;
+}
+
+ml_device ml_current_device(void) {
+  return ml_is_open(current_device) ? current_device : ML_NO_DEVICE;
+}
+
+ml_status ml_device_or_current(ml_device *device) {
+  if (*device == ML_NO_DEVICE) *device = ml_current_device();
+  if (*device != ML_NO_DEVICE) return ML_OK;
+  return ml_fail(ML_INVALID_DEVICE, "no device was given, and this thread has no current one");
 }
 
 ml_status ml_host_device(ml_device *device) {
@@ -186,8 +217,8 @@ ml_status ml_device_get_config_sized(ml_device device, ml_device_config *config,
 }
 
 uint64_t ml_device_idle_time(ml_device device, uint64_t real_now) {
-  ml_slot *slot = &slots[ml_device_slot(device)];
+  ml_slot *slot = ml_slot_of(device);
   uint64_t now =
-      atomic_load(&slot->is_simulated) ? ml_virtual_now(atomic_load(&slot->clock)) : real_now;
+      atomic_load(&slot->ops)->is_simulated ? ml_virtual_now(atomic_load(&slot->clock)) : real_now;
   return ml_max(now, atomic_load(&slot->idle_at));
 }

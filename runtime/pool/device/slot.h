@@ -19,9 +19,10 @@ typedef struct ml_slot {
   ml_pool *pool;
   ml_bank *bank;
 
-  /* Scopes read these with no lock. */
+  /* Scopes and bounce pools read these with no lock. */
   _Atomic uint64_t idle_at; /* When every launch so far will have ended. */
-  _Atomic bool is_simulated;
+  const ml_backend_ops *_Atomic ops;
+  _Atomic uint32_t card;
   _Atomic ml_virtual_clock clock;
 
   ml_device_config config; /* Its name and options are the slot's own copies. */
@@ -32,6 +33,22 @@ typedef struct ml_slot {
 
 ml_status ml_slot_lock(ml_device device, ml_slot **slot);
 void ml_slot_unlock(ml_slot *slot);
+
+/* For the fields that need no lock, which may be another device's by the time they are read. */
+ml_slot *ml_slot_of(ml_device device);
+
+/* Gives the status, or in place of ML_OK any fault that the backend has kept. */
+static inline ml_status ml_slot_report(const ml_slot *slot, ml_status status) {
+  return status == ML_OK ? ml_backend_report(slot->pool->backend) : status;
+}
+
+/* Lets a later layer free what it holds on a device that is closing. The device refuses calls by
+ * then and is not locked, but its backend still works. */
+typedef void ml_close_hook(ml_device device, ml_backend *backend);
+void ml_set_close_hook(ml_close_hook *hook);
+
+/* The device itself, or for ML_NO_DEVICE the current one. */
+ml_status ml_device_or_current(ml_device *device);
 
 /* Trade the lock for a pin, and back. After the second, the device may turn out to be closed. */
 void ml_slot_pin_and_unlock(ml_slot *slot);

@@ -1,29 +1,31 @@
-/* Streams and events. A call that involves two devices never holds both of their locks. */
-#include <inttypes.h>
+#include "pool/device/streams.h"
 
-#include "core/sized.h"
-#include "memlab/stream.h"
 #include "pool/device/handles.h"
 #include "pool/wait.h"
 
 static const ml_backend_ops *ops_of(const ml_slot *slot) { return slot->pool->backend->ops; }
 
-static ml_status queue_of(const ml_slot *slot, ml_stream stream, ml_queue **queue) {
+ml_status ml_slot_queue(const ml_slot *slot, ml_stream stream, ml_queue **queue) {
   uint16_t number;
   ML_TRY(ml_resolve_stream(slot, stream, &number));
   *queue = slot->pool->streams.items[number].queue;
   return ML_OK;
 }
 
+ml_status ml_slot_queued(ml_slot *slot, const ml_queue *queue, ml_status status) {
+  ml_atomic_lift(&slot->idle_at, queue->idle_at);
+  return ml_slot_report(slot, status);
+}
+
 /* An event that was never recorded cannot lie beyond the stream's work, where none would end it. */
 static ml_status mark_of(const ml_slot *slot, ml_event event, ml_mark *mark) {
-  ML_TRY(queue_of(slot, event.stream, &mark->queue));
+  uint16_t number;
+  ML_TRY(ml_resolve_any_stream(slot, event.stream, &number));
+  mark->queue = slot->pool->streams.items[number].queue;
   ML_TRY(ops_of(slot)->record(mark->queue, &mark->ticket));
   mark->ticket = ml_min(mark->ticket, event.ticket);
   return ML_OK;
 }
-
-static ml_event end_of(ml_stream stream) { return (ml_event){stream, UINT64_MAX}; }
 
 static ml_status create_stream(const ml_slot *slot, ml_stream *stream) {
   ML_TRY(ml_require(stream));
@@ -37,92 +39,68 @@ ml_status ml_stream_create(ml_device device, ml_stream *stream) {
   ML_RETURN_LOCKED("stream_create", device, slot, create_stream(slot, stream));
 }
 
+static ml_status destroy_stream(const ml_slot *slot, ml_stream stream) {
+  ml_queue *queue;
+  ML_TRY(ml_slot_queue(slot, stream, &queue));
+  if (ml_stream_index(stream) == 0)
+    return ml_fail(ML_INVALID_ARGUMENT, "the default stream lives as long as its device");
+  if (ops_of(slot)->seal_queue) ML_TRY(ops_of(slot)->seal_queue(queue));
+  slot->pool->streams.items[ml_stream_index(stream)].is_destroyed = true;
+  return ml_backend_report(slot->pool->backend);
+}
+
+ml_status ml_stream_destroy(ml_stream stream) {
+  ML_RETURN_LOCKED("stream_destroy", ml_stream_device(stream), slot, destroy_stream(slot, stream));
+}
+
+bool ml_stream_is_gone(ml_stream stream) {
+  ml_slot *slot;
+  if (ml_slot_lock(ml_stream_device(stream), &slot) != ML_OK) return true;
+  bool is_destroyed = slot->pool->streams.items[ml_stream_index(stream)].is_destroyed;
+  ml_slot_unlock(slot);
+  return is_destroyed && ml_has_happened(ml_end_of(stream));
+}
+
+bool ml_device_is_idle(ml_device device) {
+  ml_slot *slot;
+  if (ml_slot_lock(device, &slot) != ML_OK) return true;
+  bool is_busy = false;
+  for (size_t number = 0; number < slot->pool->streams.count && !is_busy; number++)
+    is_busy = ops_of(slot)->is_busy(slot->pool->streams.items[number].queue);
+  ml_slot_unlock(slot);
+  return !is_busy;
+}
+
 static ml_status launch(ml_slot *slot, ml_stream stream, uint64_t nanoseconds) {
   ml_queue *queue;
-  ML_TRY(queue_of(slot, stream, &queue));
-  ML_TRY(ops_of(slot)->launch(queue, nanoseconds));
-  ml_atomic_lift(&slot->idle_at, queue->idle_at);
-  return ML_OK;
+  ML_TRY(ml_slot_queue(slot, stream, &queue));
+  return ml_slot_queued(slot, queue, ops_of(slot)->launch(queue, nanoseconds));
 }
 
 ml_status ml_stream_launch(ml_stream stream, uint64_t nanoseconds) {
   ML_RETURN_LOCKED("launch", ml_stream_device(stream), slot, launch(slot, stream, nanoseconds));
 }
 
-typedef struct copy_end {
-  ml_device device;
-  uint64_t address;
-  bool is_simulated;
-} copy_end;
-
-static ml_status locate(const ml_slot *slot, ml_block block, uint64_t offset, uint64_t bytes,
-                        copy_end *end) {
-  ml_index index;
-  ML_TRY(ml_resolve_live(slot, block, &index));
-  *end = (copy_end){.device = slot->device, .is_simulated = ops_of(slot)->is_simulated};
-  return ml_resolve_range(ml_pool_record(slot->pool, index), offset, bytes, &end->address);
-}
-
-static ml_status find_end(ml_block block, uint64_t offset, uint64_t bytes, copy_end *end) {
-  ml_device device = ml_block_device(block);
-  if (device == ML_NO_DEVICE)
-    return ml_finish("copy", ml_fail(ML_INVALID_BLOCK,
-                                     "0x%" PRIx64 " is not a block of any open device", block));
-  ML_RETURN_LOCKED("copy", device, slot, locate(slot, block, offset, bytes, end));
-}
-
-static ml_status queue_copy(ml_slot *slot, ml_stream stream, copy_end to, copy_end from,
-                            uint64_t bytes) {
-  ml_queue *queue;
-  ML_TRY(queue_of(slot, stream, &queue));
-  if (to.device != slot->device && from.device != slot->device)
-    return ml_fail(ML_INVALID_ARGUMENT, "neither block is on the stream's device, %s",
-                   slot->config.name);
-  if (!ops_of(slot)->is_simulated && (to.is_simulated || from.is_simulated))
-    return ml_fail(ML_NOT_SUPPORTED,
-                   "a simulated block holds no data: use its own device's stream");
-  if (bytes == 0) return ML_OK;
-
-  ml_transfer transfer = {to.address, from.address, bytes, ML_WITHIN_DEVICE};
-  if (to.device != from.device)
-    transfer.direction = to.device == slot->device ? ML_TO_DEVICE : ML_FROM_DEVICE;
-  ML_TRY(ops_of(slot)->copy(queue, &transfer));
-  ml_atomic_lift(&slot->idle_at, queue->idle_at);
-  return ML_OK;
-}
-
-ml_status ml_stream_copy_sized(ml_stream stream, const ml_copy *copy, size_t size) {
-  ml_copy wanted;
-  copy_end to, from;
-  ML_TRY(ml_finish("copy", ml_require(copy)));
-  ml_copy_sized(&wanted, sizeof wanted, copy, size);
-  ML_TRY(find_end(wanted.to, wanted.to_offset, wanted.bytes, &to));
-  ML_TRY(find_end(wanted.from, wanted.from_offset, wanted.bytes, &from));
-  ML_RETURN_LOCKED("copy", ml_stream_device(stream), slot,
-                   queue_copy(slot, stream, to, from, wanted.bytes));
-}
-
-static ml_status record(const ml_slot *slot, ml_stream stream, ml_event *event) {
+ml_status ml_slot_record(const ml_slot *slot, ml_stream stream, ml_event *event) {
   ML_TRY(ml_require(event));
   ml_mark mark;
-  ML_TRY(mark_of(slot, end_of(stream), &mark));
-  *event = (ml_event){stream, mark.ticket};
+  *event = ml_end_of(stream);
+  ML_TRY(mark_of(slot, *event, &mark));
+  event->ticket = mark.ticket;
   return ML_OK;
 }
 
 ml_status ml_stream_record(ml_stream stream, ml_event *event) {
-  ML_RETURN_LOCKED("record", ml_stream_device(stream), slot, record(slot, stream, event));
+  ML_RETURN_LOCKED("record", ml_stream_device(stream), slot, ml_slot_record(slot, stream, event));
 }
 
 static ml_status queue_wait(ml_slot *slot, ml_stream stream, const ml_slot *source, ml_mark mark) {
   ml_queue *queue;
-  ML_TRY(queue_of(slot, stream, &queue));
+  ML_TRY(ml_slot_queue(slot, stream, &queue));
   if (ops_of(slot) != ops_of(source))
     return ml_fail(ML_NOT_SUPPORTED, "a stream on %s cannot wait for an event on %s",
                    ops_of(slot)->name, ops_of(source)->name);
-  ML_TRY(ops_of(slot)->wait(queue, mark));
-  ml_atomic_lift(&slot->idle_at, queue->idle_at);
-  return ML_OK;
+  return ml_slot_queued(slot, queue, ops_of(slot)->wait(queue, mark));
 }
 
 static ml_status wait_on_stream(ml_stream stream, const ml_slot *source, ml_mark mark) {
@@ -148,7 +126,19 @@ static ml_status query(const ml_slot *slot, ml_event event, bool *complete) {
   ml_mark mark;
   ML_TRY(mark_of(slot, event, &mark));
   *complete = ops_of(slot)->reached(mark);
-  return ML_OK;
+  return ml_backend_report(slot->pool->backend);
+}
+
+bool ml_has_happened(ml_event event) {
+  ml_slot *slot;
+  ml_mark mark;
+  ml_device device = ml_stream_device(event.stream);
+  if (!ml_is_open(device) || ml_slot_lock(device, &slot) != ML_OK) return true;
+  ml_status status = mark_of(slot, event, &mark);
+  ml_backend_note(slot->pool->backend, status);
+  bool has_happened = status == ML_OK && ops_of(slot)->reached(mark);
+  ml_slot_unlock(slot);
+  return has_happened;
 }
 
 ml_status ml_event_query(ml_event event, bool *complete) {
@@ -158,18 +148,22 @@ ml_status ml_event_query(ml_event event, bool *complete) {
 static ml_status await(const ml_slot *slot, ml_event event) {
   ml_mark mark;
   ML_TRY(mark_of(slot, event, &mark));
-  return ops_of(slot)->reached(mark) ? ML_OK : ml_wait_for_any(slot->pool, &mark, 1);
+  bool is_reached = ops_of(slot)->reached(mark);
+  ML_TRY(ml_backend_report(slot->pool->backend));
+  return is_reached ? ML_OK : ml_wait_for_any(slot->pool, &mark, 1);
 }
 
 ml_status ml_event_synchronize(ml_event event) {
   ML_RETURN_LOCKED("synchronize", ml_stream_device(event.stream), slot, await(slot, event));
 }
 
-ml_status ml_stream_synchronize(ml_stream stream) { return ml_event_synchronize(end_of(stream)); }
+ml_status ml_stream_synchronize(ml_stream stream) {
+  return ml_event_synchronize(ml_end_of(stream));
+}
 
 static ml_status await_every_stream(const ml_slot *slot) {
   for (size_t number = 0; number < slot->pool->streams.count; number++)
-    ML_TRY(await(slot, end_of(ml_default_stream(slot->device) + number)));
+    ML_TRY(await(slot, ml_end_of(ml_default_stream(slot->device) + number)));
   return ML_OK;
 }
 

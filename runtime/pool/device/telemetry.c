@@ -8,6 +8,7 @@
 
 static ml_status memory_stats(ml_pool *pool, ml_pool_stats *result, size_t size) {
   ml_pool_stats stats = ml_pool_read_stats(pool);
+  ML_TRY(ml_backend_report(pool->backend));
   return ml_give_sized(result, size, &stats, sizeof stats);
 }
 

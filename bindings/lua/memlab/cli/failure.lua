@@ -6,12 +6,12 @@ local text = require "memlab.text"
 
 local failure = {}
 
----@param owners table[]
+---@param owners table<string, table>
 ---@return string[]
 local function names_in(owners)
   local names = {}
-  for _, owner in ipairs(owners) do
-    for _, name in ipairs(tables.sorted_keys(owner)) do
+  for _, owner in ipairs(tables.sorted_keys(owners)) do
+    for _, name in ipairs(tables.sorted_keys(owners[owner])) do
       names[#names + 1] = name
     end
   end
@@ -23,17 +23,8 @@ end
 ---@return string
 local function with_suggestion(message)
   local kind, name = message:match "attempt to call (%a+) '([%w_]+)' %(a nil value%)"
-  local owners = {
-    field = { native.api },
-    method = {
-      native.Device,
-      native.Stream,
-      native.Event,
-      native.Mapping,
-      native.Scope,
-      native.Profiler,
-    },
-  }
+  local classes = require "memlab.classes"
+  local owners = { field = classes.libraries, method = classes.methods }
   local nearest = owners[kind] and native.internal.nearest(name, names_in(owners[kind]))
   return nearest and nearest ~= name and ("%s; did you mean '%s'?"):format(message, nearest)
     or message

@@ -6,12 +6,13 @@ local flags = {}
 
 ---Name, metavariable and help. Each takes a value.
 flags.shared = {
-  { "device", "NAME", "sim (default), host, or a device of the configuration." },
+  { "device", "NAME", "sim (default), host, cuda:N, or a device of the configuration." },
   { "capacity", "SIZE", "The device's size, such as 24GiB or a100-40gb. Default: 80GiB." },
   { "policy", "NAME", "caching (default), pytorch or direct." },
   { "options", "TEXT", "The policy's settings, such as max_split_size_mb:128." },
   { "limit", "SIZE", "Caps the pool's reserved bytes." },
   { "overhead", "SIZE", "What the CUDA context takes. Default: 0." },
+  { "link", "NAME", "What a simulated copy or page crosses. Default: pcie4." },
   { "arg", "NAME=VALUE", "Overrides one of a script's ml.params. May be repeated." },
   { "config", "FILE", "A YAML configuration. Flags override it." },
 }

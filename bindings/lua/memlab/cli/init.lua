@@ -4,7 +4,7 @@ local native = require "memlab.native"
 local process = require "memlab.process"
 local status = require "memlab.cli.status"
 
-local COMMANDS = { "run", "repl", "test" }
+local COMMANDS = { "run", "repl", "test", "devices" }
 
 local USAGE = [[
 Usage: memlab COMMAND [OPTIONS]
@@ -15,6 +15,7 @@ Commands:
    run SCRIPT [ARGS]   Run an experiment and print its telemetry.
    repl                Explore the Lua API at a prompt.
    test [SPECS]        Run busted specs.
+   devices             List the backends and the cards.
 
 Options:
    -h, --help          Show this. `memlab COMMAND --help` describes a command.

@@ -12,7 +12,7 @@ local ml = native.api
 local DEFAULT_CONFIG = "memlab.yaml"
 
 ---The settings that a key can only be judged with.
-local DEPENDS_ON = { options = "policy", overhead = "capacity" }
+local DEPENDS_ON = { options = "policy", overhead = "capacity", index = "backend" }
 
 ---@param values memlab.Settings
 ---@param key string
@@ -68,13 +68,13 @@ local function choose_device(choice, config, layer)
   if not choice or config.devices[choice.name] then
     return choice and choice.name
   end
-  local names = ml.backends()
   if tables.contains(ml.cards(), choice.name:lower()) then
     errors.usage("%s: '%s' is a card, so give it as the capacity", choice.origin, choice.name)
-  elseif ml.is_backend_available(choice.name) or choice.name:find "^cuda" then
+  elseif choice.name:lower():find "^cuda" or ml.is_backend_available(choice.name) then
     layer.values.backend, layer.origins.backend = choice.name, choice.origin
     return nil
   end
+  local names = { "sim", "host", "cuda:0" }
   for _, key in ipairs(tables.sorted_keys(config.devices)) do
     names[#names + 1] = type(key) == "string" and key or nil
   end
@@ -126,6 +126,10 @@ local setup = {}
 ---@param options { finds_config: boolean, keeps_history: boolean }
 ---@return memlab.Session
 function setup.start_session(given, options)
+  local has_buffer_size, problem = pcall(ml.bounce.buffer_size)
+  if not has_buffer_size then
+    errors.usage("%s", (tostring(problem):gsub("^buffer_size: ", "")))
+  end
   local is_found = options.finds_config and process.exists(DEFAULT_CONFIG)
   local config = read_config(given.config or is_found and DEFAULT_CONFIG or nil)
   sessions.current = sessions.new(combine(given, config), 0, options.keeps_history)

@@ -1,11 +1,22 @@
 -- A run's report as text.
 local ml = require("memlab.native").api
+local tables = require "memlab.tables"
 local text = require "memlab.text"
 
 local GAUGES = { "requested_bytes", "active_bytes", "reserved_bytes" }
 local OTHER_FIGURES = { "cached_bytes", "inflight_bytes", "wrapped_bytes", "device_free_bytes" }
 local SHOWN_ONLY_IF_ANY = { inflight_bytes = true, wrapped_bytes = true, wrapped_allocs = true }
 local COUNTS = { "num_allocs", "num_frees", "num_oom", "num_inflight_park_waits", "wrapped_allocs" }
+local MANAGED = {
+  "device_faults",
+  "host_faults",
+  "bytes_to_device",
+  "bytes_to_host",
+  "evicted_bytes",
+  "remote_bytes",
+  "stall_ns",
+}
+local BOUNCE = { "buffer_size", "hits", "misses", "num_in_use", "held_bytes", "peak_held_bytes" }
 local SCOPES_SHOWN = 30
 
 ---@param device memlab.DeviceReport
@@ -39,6 +50,27 @@ local function figures(device)
     end
   end
   return text.columns("lrrl", rows)
+end
+
+---@param values table<string, integer|string>
+---@param names string[]
+---@return string
+local function figure_table(values, names)
+  local rows = {}
+  for position, name in ipairs(names) do
+    local value = values[name]
+    local exact = type(value) == "number" and text.number(value) or value
+    rows[position] = { name, exact, text.with_unit(name, value) }
+  end
+  return text.columns("lrr", rows)
+end
+
+---@param device memlab.DeviceReport
+---@return string?
+local function managed_table(device)
+  local values = device.managed_stats
+    and tables.copy(device.managed_stats, { managed_bytes = device.managed_bytes })
+  return values and figure_table(values, { "managed_bytes", unpack(MANAGED) })
 end
 
 ---@param scopes memlab.Average[]
@@ -90,6 +122,10 @@ return function(report, result_order)
     add(title(device), figures(device))
     add("Held at the peak of requested bytes", text.tags(device.tags, "bytes_at_peak"))
     add(device.closed and "Live when closed" or "Still live", text.tags(device.tags, "bytes"))
+    add("Managed memory", managed_table(device))
+  end
+  for _, policy in ipairs(tables.sorted_keys(report.bounce)) do
+    add(("Bounce pool (%s)"):format(policy), figure_table(report.bounce[policy], BOUNCE))
   end
   add("Scopes", report.scopes[1] and scope_table(report.scopes))
   add("Results", result_order[1] and result_table(report.results, result_order))

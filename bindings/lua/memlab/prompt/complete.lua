@@ -23,7 +23,8 @@ local function members(value)
       end
     end
     seen[value] = true
-    value = rawget(debug.getmetatable(value) or {}, "__index")
+    local metatable = debug.getmetatable(value) or {}
+    value = rawget(metatable, "__methods") or rawget(metatable, "__index")
   end
   return found
 end

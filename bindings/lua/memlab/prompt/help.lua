@@ -1,5 +1,6 @@
 -- help(x). Its words are the API's own annotations, which embed.lua gathers into memlab.reference.
-local ml = require "memlab"
+local classes = require "memlab.classes"
+local errors = require "memlab.errors"
 local native = require "memlab.native"
 local pretty = require "memlab.pretty"
 local reference = require "memlab.reference"
@@ -18,19 +19,11 @@ help("cached_bytes") a field. `_` is the last value. A leading `local` is droppe
 ---The tables that hold documented functions, by the name that the annotations use.
 ---@return table<string, table>
 local function owners()
-  return {
-    ml = ml,
-    error_context = ml.error_context,
-    Device = native.Device,
-    Stream = native.Stream,
-    Event = native.Event,
-    Mapping = native.Mapping,
-    Scope = native.Scope,
-    Profiler = native.Profiler,
+  return tables.copy(tables.copy(classes.libraries, classes.methods), {
     workloads = require "memlab.workloads",
     Model = require("memlab.workloads.model").methods,
     Random = require("memlab.workloads.random").methods,
-  }
+  })
 end
 
 ---@param fields memlab.FieldReference[]
@@ -105,7 +98,7 @@ local function explain(subject)
   end
 
   local tables_by_name = owners()
-  local methods = rawget(debug.getmetatable(subject) or {}, "__index")
+  local methods = errors.class_of(subject)
   for owner, functions in pairs(tables_by_name) do
     if rawequal(functions, subject) or rawequal(functions, methods) then
       return list_functions(owner)

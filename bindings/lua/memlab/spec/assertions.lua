@@ -126,11 +126,14 @@ local function held_blocks(gpu)
       held[info.block] = info
     end
   end
+  for _, region in ipairs(gpu:regions()) do
+    held[ml.hex(region:start())] = { tag = "(managed)", requested = region:size() }
+  end
   return held
 end
 
----Holds if `fn` frees every block, and drops every mapping, that it makes. Freeing an older block
----does not make up for a leak.
+---Holds if `fn` frees every block and region, and drops every mapping, that it makes. Freeing an
+---older one does not make up for a leak.
 ---@param gpu memlab.Device
 ---@param fn function
 ---@return boolean holds

@@ -1,5 +1,6 @@
 -- Keeps specs apart. Whatever a spec, a describe block or a file opens, installs or sets is undone
 -- when it ends; what an enclosing block set up is left alone.
+local bounce = require "memlab.bounce"
 local native = require "memlab.native"
 local scopes = require "memlab.scopes"
 local sessions = require "memlab.session"
@@ -27,7 +28,7 @@ local function checkpoint()
   local session = sessions.current
   local opened_count, current_device = session.opened_count, session.current_device
   local unused = unused_shared_devices(session)
-  local restore_scopes = scopes.checkpoint()
+  local restore_scopes, restore_bounce = scopes.checkpoint(), bounce.checkpoint()
   local copies = {}
   for _, field in ipairs { "backend_counts", "shared", "params", "results", "result_order" } do
     copies[field] = tables.copy(session[field])
@@ -47,6 +48,7 @@ local function checkpoint()
       internal.reopen(device, entry.settings, session.clock)
       session.open[device] = entry
     end
+    restore_bounce()
 
     for field, copy in pairs(copies) do
       session[field] = copy

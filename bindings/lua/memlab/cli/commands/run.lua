@@ -26,19 +26,42 @@ local function parser()
   return made
 end
 
+---@alias memlab.Failure { kind: string, message: string }
+
+---Calls `fn`, which only a failing driver or an interrupt can stop, and tells the user if one does.
+---@param fn function
+---@param ... any
+---@return any result
+---@return memlab.Failure?
+local function despite_driver(fn, ...)
+  local succeeded, result = pcall(fn, ...)
+  if succeeded then
+    return result
+  end
+  require("memlab.cli.failure").print(result)
+  return nil, { kind = "error", message = tostring(result) }
+end
+
 ---@param session memlab.Session
----@param as_json boolean?
----@param failure { kind: string, message: string }?
-local function print_report(session, as_json, failure)
-  local outcome = report.of_session(session)
-  if as_json then
-    outcome.error = failure
+---@param given table<string, any>
+---@param failure memlab.Failure?
+---@return memlab.Failure?
+local function print_report(session, given, failure)
+  local outcome, reading_failure = despite_driver(report.of_session, session)
+  failure = failure or reading_failure
+  if not given.interactive then
+    local _, closing_failure = despite_driver(session.close_devices_after, session, 0)
+    failure = failure or closing_failure
+  end
+
+  if given.json then
     process.divert_stdout(false)
-    native.internal.print_json(outcome, tables.sorted_keys)
+    native.internal.print_json(tables.copy(outcome or {}, { error = failure }), tables.sorted_keys)
     process.divert_stdout(true)
-  else
+  elseif outcome then
     io.stdout:write(require "memlab.cli.summary"(outcome, session.result_order))
   end
+  return failure
 end
 
 local function close_forgotten_scopes()
@@ -66,7 +89,7 @@ end
 ---@param given table<string, any>
 ---@param script function
 ---@return integer status
----@return { kind: string, message: string }? failure
+---@return memlab.Failure?
 local function run_script(given, script)
   process.on_interrupt(given.interactive and "raise" or "raise_or_exit")
   local succeeded, problem =
@@ -103,7 +126,7 @@ return function(words)
   end
 
   local restore_exit = report_on_exit(function()
-    print_report(session, given.json)
+    print_report(session, given)
   end)
   local exit_status, failure = run_script(given, script)
   restore_exit()
@@ -114,7 +137,9 @@ return function(words)
   if not given.interactive then
     close_forgotten_scopes()
   end
-  print_report(session, given.json, failure)
+  if print_report(session, given, failure) and not failure then
+    exit_status = status.NO
+  end
 
   if given.interactive then
     require "memlab.prompt"()

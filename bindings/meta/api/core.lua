@@ -6,7 +6,8 @@
 ---@alias memlab.Block integer Opaque. 0 is the null block.
 
 ---@class memlab.Settings
----@field backend string? "sim" or "host".
+---@field backend string? "sim", "host", "cuda" or "cuda:N".
+---@field index integer? On cuda: which card.
 ---@field capacity memlab.Size? The device's size, or a card's name.
 ---@field policy string? "caching", "pytorch" or "direct".
 ---@field options string|table|nil The policy's settings, as "key:value,key:value" or a table.
@@ -15,6 +16,9 @@
 ---@field link string? What a simulated copy crosses, such as "pcie4".
 ---@field unified boolean? On sim: adopted mappings use up device memory.
 ---@field can_adopt boolean? False makes a device that refuses to adopt.
+---@field fault_latency memlab.Duration? On sim: the cost of a batch of faults. 45 us unless given.
+---@field managed_memory boolean? False makes a device that has none.
+---@field concurrent_managed_access boolean? False makes a device that cannot fault on pages.
 ---@field name string? For messages and the summary.
 
 ---@class memlab.MemoryStats
@@ -34,7 +38,7 @@
 ---@field num_inflight_park_waits integer Requests that had to wait for device work.
 ---@field device_total_bytes integer The device's capacity.
 ---@field device_free_bytes integer What is free on the device, outside the pool.
----@field device_memory_source string How those two were learned: "Simulated" or "System".
+---@field device_memory_source string How those two were learned: "Simulated", "System" or "Driver".
 
 ---@class memlab.Counters
 ---@field current_bytes integer Bytes asked for and not yet freed.
@@ -83,10 +87,10 @@
 ---@field size memlab.Size? Default: the rest.
 
 ---@class memlab.CopyOptions
----@field offset memlab.Size? Into both blocks. Default 0.
+---@field offset memlab.Size? Into each end that is a block. Default 0.
 ---@field to_offset memlab.Size? Into the destination alone.
 ---@field from_offset memlab.Size? Into the source alone.
----@field size memlab.Size? Default: the rest of the source.
+---@field size memlab.Size? Default: the rest of the source; with a buffer, as much as fits.
 
 ---@class memlab.OutOfMemory
 ---@field kind string "out_of_memory".
@@ -131,6 +135,8 @@
 
 ---@class memlab
 ---@field error_context memlab.ErrorContext
+---@field bounce memlab.Bounce
+---@field managed memlab.Managed
 local ml = {}
 
 ---A size in bytes. KiB, MiB, GiB, TiB and bare K, M, G, T are binary; kB, MB, GB, TB are decimal.
@@ -169,7 +175,32 @@ function ml.hex(value) end
 ---@return boolean
 function ml.is_backend_available(name) end
 
----The names of the backends.
+---@class memlab.Availability
+---@field name string
+---@field available boolean
+---@field reason string? Why not.
+
+---@class memlab.Card
+---@field device string Such as "cuda:0".
+---@field name string
+---@field total_bytes integer
+---@field compute_capability string
+---@field cuda_version string The driver's.
+---@field can_adopt boolean
+---@field address_ranges boolean
+---@field managed_memory boolean
+---@field concurrent_managed_access boolean
+
+---@class memlab.Hardware
+---@field backends memlab.Availability[] Every backend, available or not.
+---@field cards memlab.Card[] The real ones.
+---@field fault_counters memlab.Availability Whether cuda can count faults and migrations.
+
+---What this machine has, as `memlab devices` lists it.
+---@return memlab.Hardware
+function ml.hardware() end
+
+---The names of the backends that are available.
 ---@return string[]
 function ml.backends() end
 
@@ -247,19 +278,19 @@ function Device:release_cached_memory() end
 ---@return memlab.Mapping
 function Device:adopt(source, options) end
 
----A block's bytes as a string, on the host backend.
+---A block's bytes as a string. Not on sim.
 ---@param block memlab.Block
 ---@param range memlab.Range?
 ---@return string
 function Device:read(block, range) end
 
----Writes a string into a block, on the host backend.
+---Writes a string into a block. Not on sim.
 ---@param block memlab.Block
 ---@param data string
 ---@param options { offset: memlab.Size? }?
 function Device:write(block, data, options) end
 
----Sets a block's bytes to one value, on the host backend.
+---Sets a block's bytes to one value. Not on sim.
 ---@param block memlab.Block
 ---@param byte integer
 ---@param range memlab.Range?
@@ -322,7 +353,8 @@ function Device:synchronize() end
 ---@return string
 function Device:name() end
 
----The device's settings, with their defaults filled in.
+---The device's settings, with their defaults filled in. A limit and those for managed memory are
+---there only if they differ from the default.
 ---@return memlab.Settings
 function Device:settings() end
 
@@ -337,9 +369,10 @@ local Stream = {}
 ---@param duration memlab.Duration
 function Stream:launch(duration) end
 
----Queues a copy between blocks, one of them on the stream's device. On sim it only takes time.
----@param to memlab.Block
----@param from memlab.Block
+---Queues a copy between a block of the stream's device and another block or a bounce buffer. On sim
+---it only takes time.
+---@param to memlab.Block|memlab.Buffer
+---@param from memlab.Block|memlab.Buffer
 ---@param options memlab.CopyOptions?
 function Stream:copy(to, from, options) end
 
@@ -353,6 +386,9 @@ function Stream:wait(event) end
 
 ---Waits for the stream's work.
 function Stream:synchronize() end
+
+---Ends the stream. The work that it has still runs, and can be waited for.
+function Stream:destroy() end
 
 ---@class memlab.Event
 local Event = {}
@@ -382,7 +418,7 @@ function Mapping:size() end
 ---@return integer
 function Mapping:address() end
 
----Its bytes as a string, on the host backend.
+---Its bytes as a string. Not on sim.
 ---@param range memlab.Range?
 ---@return string
 function Mapping:read(range) end

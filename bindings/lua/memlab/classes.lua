@@ -1,0 +1,26 @@
+-- The tables that hold the API's functions, by the names that the annotations give them.
+local ml = require "memlab"
+local native = require "memlab.native"
+
+return {
+  libraries = {
+    ml = ml,
+    bounce = ml.bounce,
+    error_context = ml.error_context,
+    managed = ml.managed,
+  },
+  methods = {
+    BounceCache = native.BounceCache,
+    BouncePool = native.BouncePool,
+    Buffer = native.Buffer,
+    Device = native.Device,
+    Event = native.Event,
+    Mapping = native.Mapping,
+    Profiler = native.Profiler,
+    Region = native.Region,
+    Scope = native.Scope,
+    Span = require("memlab.managed.spans").methods,
+    Stream = native.Stream,
+    UniqueRegion = require("memlab.managed.owners").methods,
+  },
+}

@@ -1,0 +1,82 @@
+/* A device on a real card, through the CUDA driver API. Several may share a card. */
+#ifndef ML_BACKEND_CUDA_DEVICE_H
+#define ML_BACKEND_CUDA_DEVICE_H
+
+#include "backend/cuda/card.h"
+#include "backend/cuda/cupti.h"
+#include "backend/managed.h"
+#include "core/array.h"
+
+/* Pinned host memory that kernels reach across the link. */
+typedef struct ml_mailbox {
+  _Atomic uint32_t stop;                      /* Ends every timed launch. */
+  _Alignas(256) uint8_t window[256 * ML_KIB]; /* For a kernel's reads and writes of a region. */
+} ml_mailbox;
+
+typedef struct ml_cuda_mapping {
+  uint64_t host_address, device_address;
+} ml_cuda_mapping;
+
+typedef struct ml_cuda_device {
+  ml_backend base;
+  ml_card *card;
+  ml_card_facts facts;
+  uint64_t capacity, unused;
+
+  ml_mailbox *mailbox;
+  CUdeviceptr mailbox_address;
+  CUstream errands;  /* For work that waits for no stream of the caller's. */
+  CUstream timeline; /* Follows every queue, for timers. */
+
+  ML_ARRAY(ml_queue *) queues;
+  ML_ARRAY(ml_cuda_mapping) mappings;
+  ml_card_counts counts_at_reset;
+} ml_cuda_device;
+
+static inline ml_cuda_device *ml_cuda_device_of(ml_backend *backend) {
+  return (ml_cuda_device *)backend;
+}
+
+/* Of a device, or of the host for null. */
+static inline CUmemLocation ml_cuda_location(const ml_backend *place) {
+  if (!place) return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_HOST};
+  return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE,
+                         .id = ((const ml_cuda_device *)place)->card->handle};
+}
+
+/* The whole body of a function: evaluates the expression, a status, in the device's context. A
+ * failure to leave the context is kept as a fault, so that what was made is not lost. */
+#define ML_RETURN_IN_CONTEXT(device, expression)                                                   \
+  do {                                                                                             \
+    ml_status ml_inner_status = ML_DRIVER_ERROR, ml_outer_status;                                  \
+    ML_IN_CONTEXT((device)->card, ml_outer_status, ml_inner_status = (expression));                \
+    if (ml_inner_status != ML_OK) return ml_outer_status;                                          \
+    ml_backend_note(&(device)->base, ml_outer_status);                                             \
+    return ML_OK;                                                                                  \
+  } while (0)
+
+/* The same for a function that returns nothing, where every failure is a fault. */
+#define ML_NOTE_IN_CONTEXT(device, expression)                                                     \
+  do {                                                                                             \
+    ml_status ml_noted_status;                                                                     \
+    ML_IN_CONTEXT((device)->card, ml_noted_status, expression);                                    \
+    ml_backend_note(&(device)->base, ml_noted_status);                                             \
+  } while (0)
+
+/* ---- These parts of ml_backend_ops are in memory.c ---- */
+
+ml_memory_info ml_cuda_memory_info(ml_backend *backend);
+ml_status ml_cuda_allocate(ml_backend *backend, uint64_t bytes, uint64_t *address);
+void ml_cuda_release(ml_backend *backend, uint64_t address, uint64_t bytes);
+ml_status ml_cuda_adopt(ml_backend *backend, int file, uint64_t bytes, uint64_t *address);
+void ml_cuda_drop(ml_backend *backend, uint64_t address, uint64_t bytes);
+ml_status ml_cuda_read(ml_backend *backend, uint64_t address, void *data, uint64_t bytes);
+ml_status ml_cuda_write(ml_backend *backend, uint64_t address, const void *data, uint64_t bytes);
+ml_status ml_cuda_fill(ml_backend *backend, uint64_t address, uint8_t value, uint64_t bytes);
+
+extern const ml_range_ops ml_cuda_ranges;
+extern const ml_managed_ops ml_cuda_managed;
+extern const ml_pinning_ops ml_cuda_pinning;
+extern const ml_timer_ops ml_cuda_timers;
+
+#endif

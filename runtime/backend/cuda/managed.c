@@ -1,0 +1,218 @@
+/* Managed memory, which the driver pages. */
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cuda/queue.h"
+#include "core/clock.h"
+
+_Static_assert((int)ML_ATTACH_GLOBAL == CU_MEM_ATTACH_GLOBAL &&
+                   (int)ML_ATTACH_HOST == CU_MEM_ATTACH_HOST &&
+                   (int)ML_ATTACH_SINGLE_STREAM == CU_MEM_ATTACH_SINGLE,
+               "attachments are passed to the driver as they are");
+
+static ml_cuda_device *owner_of(const ml_managed *memory) {
+  return ml_cuda_device_of(memory->owner);
+}
+
+/* Pages take memory only once they are touched, so what is free now says too much. The regions must
+ * also fit, together, in what was free before the first of them. */
+static ml_status check_room(ml_card *card, uint64_t bytes, bool may_oversubscribe) {
+  size_t free, total;
+  ML_TRY(ML_CUDA(MemGetInfo, &free, &total));
+  if (card->managed_bytes == 0) card->managed_room = free + card->pool_bytes;
+  uint64_t taken = ml_min(card->managed_room, card->managed_bytes + card->pool_bytes);
+  uint64_t room = ml_min(free, card->managed_room - taken);
+  if (bytes <= room || may_oversubscribe) return ML_OK;
+  return ml_fail(
+      ML_OUT_OF_MEMORY,
+      "%s is more than the %s that the card has free for managed memory. Oversubscribing "
+      "can hang a real GPU, so it needs the option `oversubscribe`",
+      ml_format_size(bytes).text, ml_format_size(room).text);
+}
+
+static ml_status allocate_pages(ml_managed *memory, const ml_managed_options *options) {
+  ml_card *card = owner_of(memory)->card;
+  CUdeviceptr pointer;
+  ML_TRY(check_room(card, memory->size, options->oversubscribe));
+  ML_TRY(
+      ML_CUDA(MemAllocManaged, &pointer, memory->size, ml_first_attachment(options->visibility)));
+  memory->start = pointer;
+  ml_status status = ml_cupti_watch(memory->start, memory->size, card->index);
+  if (status == ML_OK)
+    card->managed_bytes += memory->size;
+  else
+    ML_FINALLY(status, ML_CUDA_RELEASE(MemFree, pointer));
+  return status;
+}
+
+static ml_status allocate_in_context(ml_managed *memory, const ml_managed_options *options) {
+  ML_RETURN_IN_CONTEXT(owner_of(memory), allocate_pages(memory, options));
+}
+
+static ml_status allocate(ml_backend *backend, uint64_t bytes, const ml_managed_options *options,
+                          ml_managed **memory) {
+  *memory = malloc(sizeof **memory);
+  if (!*memory) return ml_fail_no_host_memory();
+  **memory = (ml_managed){.owner = backend, .size = bytes};
+  ml_status status = allocate_in_context(*memory, options);
+  if (status != ML_OK) free(*memory);
+  return status;
+}
+
+static ml_status free_region(ml_managed *memory) {
+  ml_card *card = owner_of(memory)->card;
+  ml_status status;
+  ML_IN_CONTEXT(card, status, ML_CUDA_RELEASE(MemFree, memory->start));
+  ml_cupti_unwatch(memory->start);
+  card->managed_bytes -= memory->size;
+  free(memory);
+  return status;
+}
+
+static ml_status advise(ml_extent extent, ml_advice advice, ml_backend *place, bool holds) {
+  static const CUmem_advise undoing_and_giving[][2] = {
+      [ML_READ_MOSTLY] = {CU_MEM_ADVISE_UNSET_READ_MOSTLY, CU_MEM_ADVISE_SET_READ_MOSTLY},
+      [ML_PREFERRED] = {CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION,
+                        CU_MEM_ADVISE_SET_PREFERRED_LOCATION},
+      [ML_ACCESSOR] = {CU_MEM_ADVISE_UNSET_ACCESSED_BY, CU_MEM_ADVISE_SET_ACCESSED_BY},
+  };
+  ML_RETURN_IN_CONTEXT(owner_of(extent.memory),
+                       ML_CUDA(MemAdvise, extent.start, extent.size,
+                               undoing_and_giving[advice][holds], ml_cuda_location(place)));
+}
+
+static ml_status read_advice(ml_extent extent, ml_advice advice, ml_backend *place, bool *holds) {
+  static const CUmem_range_attribute attributes[] = {
+      [ML_READ_MOSTLY] = CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY,
+      [ML_PREFERRED] = CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION,
+      [ML_ACCESSOR] = CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY,
+  };
+  /* Accessors come in no order, and the host can be one beside every card. */
+  int32_t answers[ML_MAX_CARDS + 1];
+  size_t count = advice == ML_ACCESSOR ? ml_min((uint64_t)ml_cuda.card_count, ML_MAX_CARDS) + 1 : 1;
+  ML_TRY(ML_CUDA(MemRangeGetAttribute, answers, count * sizeof *answers, attributes[advice],
+                 extent.start, extent.size));
+  int32_t wanted = place ? ml_cuda_location(place).id : CU_DEVICE_CPU;
+  *holds = false;
+  for (size_t i = 0; i < count; i++)
+    *holds |= advice == ML_READ_MOSTLY ? answers[i] != 0 : answers[i] == wanted;
+  return ML_OK;
+}
+
+static ml_status ask(ml_extent extent, ml_advice advice, ml_backend *place, bool *holds) {
+  ML_RETURN_IN_CONTEXT(owner_of(extent.memory), read_advice(extent, advice, place, holds));
+}
+
+static ml_status attach(ml_managed *memory, ml_attachment attachment, ml_queue *queue) {
+  ml_cuda_queue *on = ml_cuda_queue_of(queue);
+  ML_RETURN_IN_CONTEXT(on->device, ml_cuda_submitted(on, ML_CUDA(StreamAttachMemAsync, on->stream,
+                                                                 memory->start, 0, attachment)));
+}
+
+static ml_status prefetch(ml_extent extent, ml_backend *place, ml_queue *queue) {
+  ml_cuda_queue *on = ml_cuda_queue_of(queue);
+  ML_RETURN_IN_CONTEXT(on->device,
+                       ml_cuda_submitted(on, ML_CUDA(MemPrefetchAsync, extent.start, extent.size,
+                                                     ml_cuda_location(place), 0, on->stream)));
+}
+
+static ml_status launch(ml_queue *queue, ml_kernel kernel, uint64_t threads, void **arguments) {
+  ml_cuda_queue *on = ml_cuda_queue_of(queue);
+  ML_RETURN_IN_CONTEXT(on->device,
+                       ml_cuda_submitted(on, ml_card_launch(on->device->card, kernel, threads,
+                                                            on->stream, arguments)));
+}
+
+static ml_status touch_from_host(const ml_walk *walk) {
+  for (uint64_t access = 0; access < walk->count; access++) {
+    ML_TRY(ml_check_interrupt());
+    volatile uint8_t *byte = ml_pointer_to(ml_walk_address(walk, access));
+    uint8_t value = *byte;
+    if (walk->writes) *byte = value;
+  }
+  return ML_OK;
+}
+
+static ml_status touch(ml_managed *memory, const ml_walk *walk, ml_queue *queue) {
+  (void)memory;
+  if (!queue) return touch_from_host(walk);
+  ml_walk plan = *walk;
+  uint32_t writes = walk->writes;
+  return launch(queue, ML_TOUCH_KERNEL, walk->batch,
+                (void *[]){&plan.first, &plan.last, &plan.count, &plan.stride, &plan.key,
+                           &plan.mask, &plan.shift, &writes});
+}
+
+static ml_status add(const ml_addition *addition, ml_queue *queue) {
+  ml_addition terms = *addition;
+  uint64_t size = ml_dtype_size(terms.dtype), count = terms.sum.size / size;
+  uint32_t is_float = terms.dtype == ML_F32 || terms.dtype == ML_F64;
+  return launch(queue, ML_ADD_KERNEL, count,
+                (void *[]){&terms.sum.start, &terms.left.start, &terms.right.start, &count, &size,
+                           &is_float});
+}
+
+/* A kernel moves the bytes between the region and the window. One of `to` and `from` is null. */
+static ml_status exchange(ml_cuda_device *device, ml_extent extent, char *to, const char *from) {
+  uint8_t *window = device->mailbox->window;
+  uint64_t near = device->mailbox_address + offsetof(ml_mailbox, window);
+  for (uint64_t done = 0, piece; done < extent.size; done += piece) {
+    uint64_t far = extent.start + done;
+    piece = ml_min(extent.size - done, sizeof device->mailbox->window);
+    if (from) memcpy(window, from + done, piece);
+    ML_TRY(ml_card_launch(device->card, ML_COPY_KERNEL, piece, device->errands,
+                          (void *[]){to ? &near : &far, to ? &far : &near, &piece}));
+    ML_TRY(ML_CUDA(StreamSynchronize, device->errands));
+    if (to) memcpy(to + done, window, piece);
+  }
+  return ML_OK;
+}
+
+static ml_status read_extent(ml_extent extent, ml_backend *place, void *data) {
+  ml_cuda_device *device = ml_cuda_device_of(place);
+  if (device) ML_RETURN_IN_CONTEXT(device, exchange(device, extent, data, NULL));
+  memmove(data, ml_pointer_to(extent.start), extent.size);
+  return ML_OK;
+}
+
+static ml_status write_extent(ml_extent extent, ml_backend *place, const void *data) {
+  ml_cuda_device *device = ml_cuda_device_of(place);
+  if (device) ML_RETURN_IN_CONTEXT(device, exchange(device, extent, NULL, data));
+  memmove(ml_pointer_to(extent.start), data, extent.size);
+  return ML_OK;
+}
+
+/* CUPTI does not tell remote traffic, nor how long accesses were held up. */
+static ml_status read_stats(ml_backend *backend, ml_managed_stats *stats) {
+  const ml_cuda_device *device = ml_cuda_device_of(backend);
+  ml_card_counts now = ml_cupti_read(device->card->index), then = device->counts_at_reset;
+  bool is_whole = now.is_counting && now.losses == then.losses;
+#define SINCE_RESET(name)                                                                          \
+  stats->name = is_whole ? now.totals.name - then.totals.name : ML_NOT_MEASURED;
+  ML_MANAGED_STATS_FIELDS(SINCE_RESET)
+#undef SINCE_RESET
+  stats->remote_bytes = stats->stall_ns = ML_NOT_MEASURED;
+  return ML_OK;
+}
+
+static ml_status reset_stats(ml_backend *backend) {
+  ml_cuda_device *device = ml_cuda_device_of(backend);
+  device->counts_at_reset = ml_cupti_read(device->card->index);
+  return ML_OK;
+}
+
+const ml_managed_ops ml_cuda_managed = {
+    .allocate = allocate,
+    .free = free_region,
+    .advise = advise,
+    .ask = ask,
+    .attach = attach,
+    .prefetch = prefetch,
+    .touch = touch,
+    .add = add,
+    .read = read_extent,
+    .write = write_extent,
+    .stats = read_stats,
+    .reset_stats = reset_stats,
+};

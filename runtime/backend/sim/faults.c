@@ -1,0 +1,203 @@
+/* Accesses: which of them fault, where a fault puts its page, and what that costs. Pages are taken
+ * a site at a time, so a sweep costs by its faults and not by its pages. */
+#include <stdlib.h>
+
+#include "backend/sim/paging.h"
+#include "core/clock.h"
+#include "core/error.h"
+
+typedef struct site_faults {
+  ml_site site;
+  ml_share *own;
+  ml_page_mask pages;
+} site_faults;
+
+typedef struct walker {
+  ml_paged *region;
+  const ml_walk *walk;
+  ml_sim *place;
+  ml_sim *account; /* The place, or for the host the region's device. */
+  ml_work *work;
+  uint64_t bytes_per_access;
+
+  unsigned fault_count; /* In the batch. */
+  size_t site_count;
+  site_faults sites[ML_MAX_FAULT_BATCH];
+} walker;
+
+/* A device can map the host's memory and other devices'. The host can map only its own. */
+static bool can_map(const ml_sim *place, const ml_sim *holder) { return place || !holder; }
+
+static ml_page_mask pages_without_fault(const walker *self, const ml_site *site,
+                                        const ml_share *own) {
+  ml_page_mask pages = ml_mask_or(own->resident, own->mapped);
+  bool is_preferred = site->has_preferred && site->preferred == self->place;
+  bool stays_mapped = site->is_accessor && !site->is_read_mostly && !is_preferred;
+  bool needs_sole_copy = site->is_read_mostly && self->walk->writes;
+  if (!stays_mapped && !needs_sole_copy) return pages;
+
+  ml_page_mask elsewhere = ML_NO_PAGES;
+  for (const ml_share *other = own->host; other; other = other->next)
+    if (other != own && (needs_sole_copy || can_map(self->place, other->place)))
+      elsewhere = ml_mask_or(elsewhere, other->resident);
+  return stays_mapped ? ml_mask_or(pages, elsewhere)
+                      : ml_mask_without(pages, ml_mask_and(own->resident, elsewhere));
+}
+
+/* Makes accesses that do not fault, or no longer do. */
+static void use_pages(const walker *self, const ml_share *own, ml_page_mask pages) {
+  ml_await_pages(own, pages, self->work);
+  pages = ml_mask_without(pages, own->resident);
+  if (!ml_mask_any(pages)) return;
+  uint64_t bytes = ml_mask_count(pages) * self->bytes_per_access;
+  const ml_link *link = self->account->link;
+  self->account->stats.remote_bytes += bytes;
+  self->work->now +=
+      ml_transfer_time(bytes, self->walk->writes ? link->from_device : link->to_device);
+}
+
+static ml_status find_destination(const walker *self, const site_faults *faults, ml_share **to) {
+  const ml_site *site = &faults->site;
+  *to = faults->own;
+  if (!site->is_read_mostly && site->has_preferred && can_map(self->place, site->preferred))
+    ML_TRY(ml_provide_share(self->region, site->block, site->preferred, to));
+  if (!ml_share_fits(*to)) *to = (*to)->host;
+  return ML_OK;
+}
+
+/* The faulting pages travel first, and the rest after them. A read-mostly page is copied, unless it
+ * is the one that is written. */
+static ml_status serve_site(const walker *self, const site_faults *faults) {
+  ml_share *to, *own = faults->own;
+  ML_TRY(find_destination(self, faults, &to));
+  ml_page_mask fetched = ml_pages_to_fetch(&faults->site, to, faults->pages);
+  ml_copy_pages(to, faults->pages, self->work);
+  ml_copy_pages(to, fetched, self->work);
+  if (!faults->site.is_read_mostly || to != own)
+    ml_keep_only(to, fetched, self->work);
+  else if (self->walk->writes)
+    ml_keep_only(to, faults->pages, self->work);
+  if (to != own) own->mapped = ml_mask_or(own->mapped, fetched);
+  use_pages(self, own, faults->pages);
+  return ML_OK;
+}
+
+static int compare_sites(const void *left, const void *right) {
+  const ml_site *a = left, *b = right;
+  return ml_compare(a->block * ML_BLOCK_PAGES + a->first, b->block * ML_BLOCK_PAGES + b->first);
+}
+
+static ml_status serve_batch(walker *self) {
+  if (self->fault_count == 0) return ML_OK;
+  ml_managed_stats *stats = &self->account->stats;
+  *(self->place ? &stats->device_faults : &stats->host_faults) += self->fault_count;
+  ML_TRY(ml_time_after(self->work->now, self->account->fault_latency, &self->work->now));
+
+  if (self->site_count > 1)
+    qsort(self->sites, self->site_count, sizeof *self->sites, compare_sites);
+  for (size_t i = 0; i < self->site_count; i++) ML_TRY(serve_site(self, &self->sites[i]));
+  self->fault_count = 0;
+  self->site_count = 0;
+  return ML_OK;
+}
+
+static site_faults *entry_for(walker *self, const ml_site *site, ml_share *own) {
+  for (size_t i = self->site_count; i-- > 0;)
+    if (self->sites[i].own == own && self->sites[i].site.first == site->first)
+      return &self->sites[i];
+  self->sites[self->site_count] = (site_faults){.site = *site, .own = own};
+  return &self->sites[self->site_count++];
+}
+
+/* Adds missing pages to the batch, and returns the first page that it had no room to get to. */
+static unsigned gather_faults(walker *self, const ml_site *site, ml_share *own,
+                              ml_page_mask missing) {
+  site_faults *entry = entry_for(self, site, own);
+  missing = ml_mask_without(missing, entry->pages);
+  for (unsigned first, end = 0; (first = ml_mask_next(&missing, end, true)) < ML_BLOCK_PAGES;) {
+    unsigned room = self->walk->batch - self->fault_count;
+    end = (unsigned)ml_min(ml_mask_next(&missing, first, false), first + room);
+    ml_mask_add(&entry->pages, first, end);
+    self->fault_count += end - first;
+    if (self->fault_count == self->walk->batch) return end;
+  }
+  return ML_BLOCK_PAGES;
+}
+
+/* Accesses the pages of a site in rising order. */
+static ml_status visit(walker *self, const ml_site *site, ml_page_mask wanted) {
+  ML_TRY(ml_check_interrupt());
+  ml_share *own;
+  ML_TRY(ml_provide_share(self->region, site->block, self->place, &own));
+  while (ml_mask_any(wanted)) {
+    ml_page_mask missing = ml_mask_without(wanted, pages_without_fault(self, site, own));
+    ml_page_mask done = wanted;
+    if (ml_mask_any(missing))
+      done = ml_mask_and(done, ml_mask_of(0, gather_faults(self, site, own, missing)));
+    use_pages(self, own, ml_mask_without(done, missing));
+    if (self->fault_count == self->walk->batch) ML_TRY(serve_batch(self));
+    wanted = ml_mask_without(wanted, done);
+  }
+  return ML_OK;
+}
+
+static ml_status visit_every_page(walker *self, ml_interval pages) {
+  for (uint64_t page = pages.first; page < pages.end;) {
+    ml_site site = ml_site_at(self->region, page, self->place);
+    ML_TRY(visit(self, &site, ml_pages_in_site(pages, &site)));
+    page = ml_page_after(&site);
+  }
+  return ML_OK;
+}
+
+static uint64_t page_of_access(const walker *self, uint64_t access) {
+  return (ml_walk_address(self->walk, access) - self->region->base.start) / ML_PAGE_SIZE;
+}
+
+static ml_status visit_each_access(walker *self) {
+  for (uint64_t access = 0; access < self->walk->count;) {
+    uint64_t page = page_of_access(self, access), last;
+    ml_site site = ml_site_at(self->region, page, self->place);
+    ml_page_mask wanted = ML_NO_PAGES;
+    do {
+      ml_mask_add(&wanted, page % ML_BLOCK_PAGES, page % ML_BLOCK_PAGES + 1);
+      last = page;
+    } while (++access < self->walk->count && (page = page_of_access(self, access)) > last &&
+             page < ml_page_after(&site));
+    ML_TRY(visit(self, &site, wanted));
+  }
+  return ML_OK;
+}
+
+static ml_status walk_on_demand(walker *self) {
+  const ml_walk *walk = self->walk;
+  if (!walk->mask && walk->stride <= ML_PAGE_SIZE) {
+    uint64_t last = ml_walk_address(walk, walk->count - 1);
+    self->bytes_per_access = ML_PAGE_SIZE;
+    ML_TRY(visit_every_page(self, ml_pages_at(self->region, walk->first, last)));
+  } else {
+    self->bytes_per_access = ml_min(walk->stride, ML_PAGE_SIZE);
+    ML_TRY(visit_each_access(self));
+  }
+  return serve_batch(self);
+}
+
+ml_status ml_simulate_walk(ml_paged *region, const ml_walk *walk, ml_sim *place, ml_work *work) {
+  walker self; /* Not zeroed, since its batch is large and a walk may be of one page. */
+  self.region = region;
+  self.walk = walk;
+  self.place = place;
+  self.account = place ? place : (ml_sim *)region->base.owner;
+  self.work = work;
+  self.fault_count = 0;
+  self.site_count = 0;
+
+  /* A device that cannot fault gets the whole region before its kernel starts. */
+  uint64_t start = work->now;
+  ml_status status =
+      place && !place->has_concurrent_access
+          ? ml_simulate_prefetch(region, (ml_interval){0, region->pages}, place, work)
+          : walk_on_demand(&self);
+  self.account->stats.stall_ns += work->now - start;
+  return status;
+}

@@ -1,0 +1,96 @@
+/* What the holder of a buffer can do with it. */
+#include "bounce/pool.h"
+#include "core/bounds.h"
+#include "core/sized.h"
+#include "pool/device/streams.h"
+
+static ml_status resolve(const ml_bounce_pool *pool, const ml_buffer *buffer,
+                         ml_buffer_record **record) {
+  if (!buffer->lease) return ml_fail(ML_INVALID_BLOCK, "the handle holds no buffer");
+  *record = buffer->record < pool->records.count ? pool->records.items[buffer->record] : NULL;
+  if (*record && (*record)->lease == buffer->lease) return ML_OK;
+  return ml_fail(ML_INVALID_BLOCK, "the buffer was already returned to its pool");
+}
+
+/* The record must have room for one more use. */
+static void note_use(ml_buffer_record *record, ml_event event) {
+  size_t kept = 0;
+  for (size_t i = 0; i < record->uses.count; i++)
+    if (record->uses.items[i].stream != event.stream)
+      record->uses.items[kept++] = record->uses.items[i];
+  record->uses.count = kept;
+  ml_array_push(&record->uses, event);
+}
+
+static ml_status release(ml_bounce_pool *pool, ml_buffer *buffer, const ml_event *after) {
+  if (!buffer->lease) return ML_OK;
+  uint64_t size;
+  ml_buffer_record *record;
+  ML_TRY(resolve(pool, buffer, &record));
+  ML_TRY(ml_read_buffer_size(&size));
+  if (after) {
+    ML_TRY(ml_array_reserve(&record->uses, 1));
+    note_use(record, *after);
+  }
+  record->lease = 0;
+  buffer->data = NULL; /* The handle keeps its lease, so that a second release is refused. */
+  ml_shelf_resize(record->shelf, size);
+  ml_shelf_take_back(record->shelf, record);
+  return ML_OK;
+}
+
+ml_status ml_buffer_release(ml_buffer *buffer) {
+  ML_TRY(ml_finish("buffer_release", ml_require(buffer)));
+  ML_RETURN_WITH_POOL("buffer_release", buffer->policy, pool, release(pool, buffer, NULL));
+}
+
+ml_status ml_buffer_release_after(ml_buffer *buffer, ml_stream stream) {
+  ml_event event;
+  ML_TRY(ml_finish("buffer_release", ml_require(buffer)));
+  ML_TRY(ml_finish("buffer_release", ml_stream_record(stream, &event)));
+  ML_RETURN_WITH_POOL("buffer_release", buffer->policy, pool, release(pool, buffer, &event));
+}
+
+static ml_status move(ml_buffer *to, ml_buffer *from) {
+  ML_TRY(ml_require(to));
+  ML_TRY(ml_require(from));
+  if (to == from) return ML_OK;
+  if (to->data) ML_TRY(ml_buffer_release(to));
+  *to = *from;
+  *from = (ml_buffer){0};
+  return ML_OK;
+}
+
+ml_status ml_buffer_move(ml_buffer *to, ml_buffer *from) {
+  return ml_finish("buffer_move", move(to, from));
+}
+
+/* The pool's lock is released meanwhile, since a copy from ordinary memory may wait. */
+static ml_status queue_copy(ml_bounce_pool *pool, const ml_buffer *buffer, ml_stream stream,
+                            ml_direction direction, const ml_buffer_copy *copy) {
+  ml_buffer_record *record;
+  ML_TRY(resolve(pool, buffer, &record));
+  ml_bounce_memory memory = record->memory;
+  ML_TRY(ml_check_bounds(copy->buffer_offset, copy->bytes, "buffer", memory.size));
+  ML_TRY(ml_array_reserve(&record->uses, 1));
+
+  ml_event done = {0};
+  pthread_mutex_unlock(&pool->lock);
+  ml_status status = ml_queue_host_copy(stream, (ml_host_end){memory.data, memory.pinner.ops},
+                                        direction, copy, &done);
+  pthread_mutex_lock(&pool->lock);
+  if (done.stream && record->lease == buffer->lease && ml_array_reserve(&record->uses, 1) == ML_OK)
+    note_use(record, done);
+  return status;
+}
+
+ml_status ml_buffer_copy_sized(const ml_buffer *buffer, ml_stream stream, bool to_device,
+                               const ml_buffer_copy *copy, size_t size) {
+  ml_buffer_copy wanted;
+  ML_TRY(ml_finish("copy", ml_require(buffer)));
+  ML_TRY(ml_finish("copy", ml_require(copy)));
+  ml_copy_sized(&wanted, sizeof wanted, copy, size);
+  ML_RETURN_WITH_POOL(
+      "copy", buffer->policy, pool,
+      queue_copy(pool, buffer, stream, to_device ? ML_TO_DEVICE : ML_FROM_DEVICE, &wanted));
+}

@@ -1,0 +1,114 @@
+#include "bounce/shelf.h"
+
+#include "pool/device/streams.h"
+
+typedef ml_buffer_record record;
+
+void ml_shelf_admit(ml_shelf *shelf, record *admitted) {
+  ml_bounce_stats *stats = &shelf->stats;
+  admitted->shelf = shelf;
+  stats->num_in_use++;
+  stats->held_bytes += admitted->memory.size;
+  stats->peak_held_bytes = ml_max(stats->peak_held_bytes, stats->held_bytes);
+}
+
+static void discard(ml_shelf *shelf, record *unwanted) {
+  shelf->stats.held_bytes -= unwanted->memory.size;
+  if (shelf->below) {
+    ml_shelf_take_back(shelf->below, unwanted);
+  } else {
+    unwanted->next = shelf->discarded;
+    shelf->discarded = unwanted;
+  }
+}
+
+static record *pop_free(ml_shelf *shelf) {
+  record *top = shelf->free;
+  shelf->free = top->next;
+  shelf->stats.num_free_buffers--;
+  return top;
+}
+
+void ml_shelf_shrink(ml_shelf *shelf, uint64_t count) {
+  while (shelf->free && ml_shelf_count(shelf) > count) discard(shelf, pop_free(shelf));
+}
+
+void ml_shelf_resize(ml_shelf *shelf, uint64_t size) {
+  if (size == shelf->stats.buffer_size) return;
+  if (shelf->below) ml_shelf_resize(shelf->below, size);
+  shelf->stats.buffer_size = size;
+  ml_shelf_shrink(shelf, 0);
+}
+
+static ml_event last_use(const record *used) { return used->uses.items[used->uses.count - 1]; }
+
+static void enter_lane(ml_shelf *shelf, record *added) {
+  ml_event event = last_use(added);
+  record **lane = &shelf->lanes;
+  while (*lane && last_use(*lane).stream != event.stream) lane = &(*lane)->next_lane;
+  record *last = *lane ? (*lane)->last_in_lane : NULL,
+         *next_lane = *lane ? (*lane)->next_lane : NULL;
+
+  record **place = last && last_use(last).ticket <= event.ticket ? &last->next : lane;
+  while (*place && last_use(*place).ticket <= event.ticket) place = &(*place)->next;
+  added->next = *place;
+  *place = added;
+  (*lane)->last_in_lane = added->next ? last : added;
+  (*lane)->next_lane = next_lane;
+  shelf->stats.num_in_flight++;
+}
+
+static record *leave_lane(ml_shelf *shelf, record **lane) {
+  record *first = *lane;
+  if (first->next) {
+    first->next->last_in_lane = first->last_in_lane;
+    first->next->next_lane = first->next_lane;
+  }
+  *lane = first->next ? first->next : first->next_lane;
+  shelf->stats.num_in_flight--;
+  return first;
+}
+
+/* Puts a buffer that is in no list where it belongs. */
+static void file_away(ml_shelf *shelf, record *loose) {
+  while (loose->uses.count > 0 && ml_has_happened(last_use(loose))) loose->uses.count--;
+  if (loose->uses.count > 0) {
+    enter_lane(shelf, loose);
+  } else if (loose->memory.size != shelf->stats.buffer_size) {
+    discard(shelf, loose);
+  } else {
+    loose->next = shelf->free;
+    shelf->free = loose;
+    shelf->stats.num_free_buffers++;
+  }
+}
+
+void ml_shelf_take_back(ml_shelf *shelf, record *returned) {
+  returned->shelf = shelf;
+  shelf->stats.num_in_use--;
+  file_away(shelf, returned);
+}
+
+void ml_shelf_poll(ml_shelf *shelf) {
+  for (record **lane = &shelf->lanes; *lane;) {
+    if (ml_has_happened(last_use(*lane)))
+      file_away(shelf, leave_lane(shelf, lane));
+    else
+      lane = &(*lane)->next_lane;
+  }
+}
+
+record *ml_shelf_lend(ml_shelf *shelf, ml_pinner pinner) {
+  if (shelf->lanes) ml_shelf_poll(shelf);
+  while (shelf->free && pinner.is_known && shelf->free->memory.pinner.ops != pinner.ops)
+    discard(shelf, pop_free(shelf));
+  if (!shelf->free) return NULL;
+  shelf->stats.hits++;
+  shelf->stats.num_in_use++;
+  return pop_free(shelf);
+}
+
+void ml_shelf_pass_down(ml_shelf *shelf) {
+  ml_shelf_shrink(shelf, 0);
+  while (shelf->lanes) discard(shelf, leave_lane(shelf, &shelf->lanes));
+}

@@ -1,0 +1,246 @@
+#include "memlab/staging.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "bounce/file.h"
+#include "bounce/memory.h"
+#include "core/bounds.h"
+#include "core/clock.h"
+#include "core/output_file.h"
+#include "core/sized.h"
+#include "core/thread.h"
+#include "pool/device/handles.h"
+#include "pool/device/streams.h"
+
+typedef struct transfer {
+  ml_device device;
+  ml_block block;
+  ml_staging_options options; /* With its defaults filled in. */
+  bool is_read, is_simulated;
+  ml_virtual_clock clock;
+  uint64_t block_size;
+  ml_staged_file file;
+
+  _Atomic uint64_t next_task;
+  atomic_bool has_failed;
+  ml_staging_report report;
+} transfer;
+
+typedef struct worker {
+  transfer *job;
+  ml_buffer buffer;
+  pthread_t thread;
+  uint64_t copies, largest_copy;
+  ml_status status;
+  char *cause;
+} worker;
+
+static ml_status copy_and_wait(worker *self, uint64_t position, uint64_t bytes) {
+  const transfer *job = self->job;
+  ml_buffer_copy copy = {job->block, job->options.offset + position, 0, bytes};
+  ML_TRY(
+      ml_buffer_copy_sized(&self->buffer, job->options.stream, job->is_read, &copy, sizeof copy));
+  self->copies++;
+  self->largest_copy = ml_max(self->largest_copy, bytes);
+  return ml_stream_synchronize(job->options.stream);
+}
+
+static ml_status move_piece(worker *self, uint64_t position, uint64_t bytes) {
+  transfer *job = self->job;
+  uint64_t file_offset = job->options.file_offset + position;
+  ML_TRY(ml_check_interrupt());
+  if (job->is_read && !job->is_simulated)
+    ML_TRY(ml_staged_file_read(&job->file, self->buffer.data, bytes, file_offset));
+  ML_TRY(copy_and_wait(self, position, bytes));
+  if (!job->is_read && !job->is_simulated)
+    ML_TRY(ml_staged_file_write(&job->file, self->buffer.data, bytes, file_offset));
+  return ML_OK;
+}
+
+static ml_status take_tasks(worker *self) {
+  transfer *job = self->job;
+  for (uint64_t task; (task = job->next_task++) < job->report.tasks;) {
+    uint64_t position = task * job->options.task_size;
+    uint64_t end = position + ml_min(job->options.task_size, job->options.size - position);
+    for (; position < end; position += self->buffer.size) {
+      if (job->has_failed) return ML_OK;
+      ML_TRY(move_piece(self, position, ml_min(self->buffer.size, end - position)));
+    }
+  }
+  return ML_OK;
+}
+
+static void conclude(worker *self, ml_status status) {
+  if (status == ML_OK) return;
+  self->status = status;
+  self->cause = ml_take_cause();
+  self->job->has_failed = true;
+}
+
+static void *work(void *self) {
+  conclude(self, take_tasks(self));
+  return NULL;
+}
+
+/* The caller is the first worker. On sim it is the only one: all copies cross the one link, so more
+ * threads would change nothing but the order. */
+static ml_status run_workers(transfer *job, worker *workers, size_t count) {
+  size_t started = 1;
+  for (; started < count && !job->is_simulated; started++) {
+    ml_status status = ml_thread_start(&workers[started].thread, work, &workers[started]);
+    if (status == ML_OK) continue;
+    conclude(&workers[started], status);
+    break;
+  }
+  work(&workers[0]);
+  for (size_t i = 1; i < started; i++) pthread_join(workers[i].thread, NULL);
+
+  ml_status status = ML_OK;
+  for (size_t i = 0; i < count; i++) {
+    job->report.copies += workers[i].copies;
+    job->report.largest_copy_bytes =
+        ml_max(job->report.largest_copy_bytes, workers[i].largest_copy);
+    if (status == ML_OK && workers[i].status != ML_OK) {
+      status = workers[i].status;
+      ml_restore_cause(workers[i].cause);
+    } else {
+      free(workers[i].cause);
+    }
+  }
+  return status;
+}
+
+static uint64_t now(const transfer *job) {
+  return job->is_simulated ? ml_virtual_now(job->clock) : ml_real_now();
+}
+
+static ml_status run_with_buffers(transfer *job) {
+  size_t count = ml_min(job->options.threads, job->report.tasks);
+  if (count == 0) return ML_OK;
+  worker *workers = calloc(count, sizeof *workers);
+  if (!workers) return ml_fail_no_host_memory();
+
+  ml_status status = ML_OK;
+  for (size_t i = 0; i < count && status == ML_OK; i++) {
+    workers[i].job = job;
+    status = ml_bounce_get(job->options.policy, job->device, &workers[i].buffer);
+  }
+  uint64_t start = now(job);
+  if (status == ML_OK) status = run_workers(job, workers, count);
+  job->report.time_ns = now(job) - start;
+  job->report.buffers = count;
+  for (size_t i = count; i-- > 0;) ML_FINALLY(status, ml_buffer_release(&workers[i].buffer));
+  free(workers);
+  return status;
+}
+
+static ml_status run(transfer *job, int descriptor) {
+  ml_staging_report *report = &job->report;
+  report->bytes = job->options.size;
+  report->tasks = report->bytes ? (report->bytes - 1) / job->options.task_size + 1 : 0;
+  job->file.cached = descriptor;
+  job->file.direct = ML_NO_FILE;
+  if (job->options.policy != ML_BOUNCE_PINNED && descriptor != ML_NO_FILE)
+    ml_staged_file_open_direct(&job->file, job->is_read ? O_RDONLY : O_WRONLY);
+
+  ml_status status = run_with_buffers(job);
+  if (job->file.direct != ML_NO_FILE) close(job->file.direct);
+  report->direct_bytes = job->file.direct_bytes;
+  report->was_direct_io_refused = job->file.was_direct_io_refused;
+  report->used_direct_io = job->file.direct != ML_NO_FILE && !report->was_direct_io_refused;
+  return status;
+}
+
+static ml_status read_open_file(transfer *job, int descriptor) {
+  ml_staging_options *options = &job->options;
+  struct stat about;
+  if (fstat(descriptor, &about) != 0 || !S_ISREG(about.st_mode))
+    return ml_fail(ML_INVALID_ARGUMENT, "%s is not a regular file", job->file.path);
+  uint64_t length = (uint64_t)about.st_size, rest = length - ml_min(length, options->file_offset);
+  if (!options->size) options->size = rest;
+  if (options->file_offset > length || options->size > rest)
+    return ml_fail(ML_SYSTEM_ERROR,
+                   "short read of %s: it has %" PRIu64 " bytes, and %" PRIu64
+                   " were wanted at offset %" PRIu64,
+                   job->file.path, length, options->size, options->file_offset);
+  ML_TRY(ml_check_bounds(options->offset, options->size, "block", job->block_size));
+  return run(job, descriptor);
+}
+
+static ml_status read_file(transfer *job) {
+  const char *path = job->file.path;
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not hang us. */
+  if (descriptor < 0) return ml_fail(ML_SYSTEM_ERROR, "cannot open %s: %s", path, strerror(errno));
+  ml_status status = read_open_file(job, descriptor);
+  close(descriptor);
+  return status;
+}
+
+static ml_status write_open_file(FILE *file, void *job) { return run(job, fileno(file)); }
+
+static ml_status write_file(transfer *job) {
+  ml_staging_options *options = &job->options;
+  if (options->file_offset)
+    return ml_fail(ML_INVALID_ARGUMENT,
+                   "a write replaces the whole file, so it has no file_offset");
+  if (!options->size) options->size = job->block_size - ml_min(job->block_size, options->offset);
+  ML_TRY(ml_check_bounds(options->offset, options->size, "block", job->block_size));
+  if (!job->is_simulated) return ml_write_file(job->file.path, write_open_file, job);
+  ML_TRY(ml_check_output_file(job->file.path));
+  return run(job, ML_NO_FILE);
+}
+
+static ml_status describe_device(const ml_slot *slot, transfer *job) {
+  ml_queue *queue;
+  ML_TRY(ml_slot_queue(slot, job->options.stream, &queue));
+  job->is_simulated = slot->pool->backend->ops->is_simulated;
+  job->clock = slot->config.clock;
+  if (job->block == ML_NULL_BLOCK) return ML_OK; /* What an empty file needs. */
+  ml_index index;
+  ML_TRY(ml_resolve_live(slot, job->block, &index));
+  job->block_size = ml_pool_record(slot->pool, index)->held.requested;
+  return ML_OK;
+}
+
+static ml_status plan(const char *op, transfer *job, const char *path) {
+  ml_staging_options *options = &job->options;
+  ML_TRY(ml_require(path));
+  ML_TRY(ml_check_bounce_policy(options->policy));
+  if (options->threads > ML_MAX_STAGING_THREADS)
+    return ml_fail(ML_LIMIT_REACHED, "a transfer has at most %d threads", ML_MAX_STAGING_THREADS);
+  job->file.path = path;
+  if (!options->threads) options->threads = 1;
+  if (!options->stream) options->stream = ml_default_stream(job->device);
+  if (!options->task_size) ML_TRY(ml_read_buffer_size(&options->task_size));
+  ML_RETURN_LOCKED(op, job->device, slot, describe_device(slot, job));
+}
+
+static ml_status stage(transfer *job, const char *path, const ml_staging_options *options,
+                       size_t options_size, ml_staging_report *report, size_t report_size) {
+  const char *op = job->is_read ? "staged_read" : "staged_write";
+  ml_copy_sized(&job->options, sizeof job->options, options, options_size);
+  ml_status status = plan(op, job, path);
+  if (status == ML_OK) status = job->is_read ? read_file(job) : write_file(job);
+  if (status == ML_OK && report)
+    ml_copy_sized(report, report_size, &job->report, sizeof job->report);
+  return ml_finish(op, status);
+}
+
+ml_status ml_staged_read_sized(ml_device device, ml_block block, const char *path,
+                               const ml_staging_options *options, size_t options_size,
+                               ml_staging_report *report, size_t report_size) {
+  transfer job = {.device = device, .block = block, .is_read = true};
+  return stage(&job, path, options, options_size, report, report_size);
+}
+
+ml_status ml_staged_write_sized(ml_device device, ml_block block, const char *path,
+                                const ml_staging_options *options, size_t options_size,
+                                ml_staging_report *report, size_t report_size) {
+  transfer job = {.device = device, .block = block};
+  return stage(&job, path, options, options_size, report, report_size);
+}
