@@ -90,18 +90,27 @@ describe("the manual", function()
   end)
 
   it("has every function in the Lua reference", function()
+    local text = read "docs/lua.md" .. read "docs/bounce.md" .. read "docs/managed.md"
     assert.is_true(#reference.functions > 0)
     for _, entry in ipairs(reference.functions) do
-      assert.contains(read "docs/lua.md", "`" .. entry.signature:match "^[^(]*")
+      local name = entry.signature:match "^[^(]*"
+      assert(text:find("`" .. name, 1, true), name .. " is not in the manual")
     end
   end)
 
   it("defines every figure", function()
     local gpu = ml.device()
     local event = ml.profile(ml.scope, "op", ml.now):events()[1]
-    for _, figures in ipairs { gpu:memory_stats(), gpu:counters(), event } do
-      for field in pairs(figures) do
-        assert.contains(read "docs/telemetry.md", "`" .. field .. "`")
+    local transfer = gpu:read_file(gpu:alloc "1MiB", "README.md")
+    for page, records in pairs {
+      ["docs/telemetry.md"] = { gpu:memory_stats(), gpu:counters(), event },
+      ["docs/bounce.md"] = { ml.bounce.pool():stats(), transfer },
+      ["docs/managed.md"] = { gpu:managed_stats() },
+    } do
+      for _, figures in ipairs(records) do
+        for field in pairs(figures) do
+          assert.contains(read(page), "`" .. field .. "`")
+        end
       end
     end
   end)

@@ -253,6 +253,95 @@ script("requests.lua", function(run)
   end)
 end)
 
+-- Nanoseconds for one transfer, by UVMSmart's curve.
+local function transfer_time(bytes, gb_per_s)
+  return bytes / (gb_per_s * 2 / math.pi * math.atan(0.07292 * bytes / KiB))
+end
+
+script("buffer_size.lua", function(run)
+  it("makes copies of the smaller of the buffer and the task", function()
+    local sizes = { "4KiB", "1MiB", "8MiB" }
+    local rows = run({ size = "8MiB", buffer_sizes = sizes, task_size = "2MiB", threads = 3 }, {
+      link = "pcie3",
+    }).results.by_buffer_size
+    assert.same({ 2048, 8, 4 }, api.column(rows, "copies"))
+    assert.same({ 3, 3, 3 }, api.column(rows, "buffers"))
+    assert.same({ 12 * KiB, 3 * MiB, 24 * MiB }, api.column(rows, "held_bytes"))
+    assert.near(2.2, rows[1].throughput_gb_per_s, 0.05)
+    assert.near(11.9, rows[2].throughput_gb_per_s, 0.05)
+  end)
+
+  it("reads a file that it is given, on a real device too", function()
+    api.with_files({ data = ("x"):rep(10000) }, function(folder)
+      local params = { file = folder.path .. "/data", buffer_sizes = { "4KiB" } }
+      assert.equal(3, run(params, { backend = "host" }).results.by_buffer_size[1].copies)
+    end)
+  end)
+end)
+
+script("loader.lua", function(run)
+  local SMALL, LARGE = transfer_time(8 * MiB, 25.1), transfer_time(96 * MiB, 25.1)
+
+  it("hides no copy with one slot, and all but the first with enough", function()
+    local rows = run({}).results.by_depth
+    assert.near(44 * SMALL + 4 * LARGE, rows[1].idle_ns, 48)
+    assert.near(SMALL, rows[8].idle_ns, 1)
+  end)
+
+  it("needs a slot for each step that the large copy outlasts, and one to copy into", function()
+    assert.near(4e6, LARGE, 2e4)
+    assert.equal(5, run({}).results.depth_needed)
+    assert.equal(2, run({ large = "8MiB" }).results.depth_needed)
+  end)
+end)
+
+script("oversubscription.lua", function(run)
+  local function by_strategy(params)
+    local rows = {}
+    for _, row in ipairs(run(params).results.by_total_time) do
+      rows[row.strategy] = row
+    end
+    return rows
+  end
+
+  it("moves the whole region on every sweep, unless it is mapped remotely", function()
+    local rows = by_strategy { capacity = "64MiB", piece = "8MiB" }
+    local function traffic(name)
+      return { rows[name].bytes_to_device, rows[name].bytes_to_host, rows[name].remote_bytes }
+    end
+    local swept = 4 * 80 * MiB
+    for _, name in ipairs { "demand paging", "prefetch", "prefer the device" } do
+      assert.same({ swept, swept - 64 * MiB, 0 }, traffic(name))
+    end
+    assert.same({ swept, 0, 0 }, traffic "read-mostly")
+    assert.same({ 0, 0, swept }, traffic "prefer the host")
+    assert.same({ 0, 0, swept }, traffic "accessed by")
+    assert.same({ 64 * MiB, 0, 4 * 16 * MiB }, traffic "prefetch what fits, accessed by")
+
+    assert.equal(0, rows.prefetch.device_faults)
+    assert.is_true(rows.prefetch.total_ns < rows["demand paging"].total_ns)
+    assert.near(swept / (2 * MiB) * transfer_time(2 * MiB, 25.1), rows["accessed by"].total_ns, 160)
+  end)
+
+  it("moves a region that fits only once", function()
+    local rows = by_strategy { capacity = "64MiB", share = 0.5 }
+    assert.equal(32 * MiB, rows["demand paging"].bytes_to_device)
+    assert.is_true(rows["demand paging"].total_ns < rows["accessed by"].total_ns)
+  end)
+end)
+
+script("model_check.lua", function(run)
+  it("gives the model's figures, and claims no measurement without a card", function()
+    local results = run({ size = "2MiB" }).results
+    assert.same(
+      { case = "serial sweep", simulated = 6, measured = "not measured" },
+      results.faults[1]
+    )
+    assert.equal(8, results.faults[2].simulated)
+    assert.equal(8 * 64 * KiB, results.migrated[2].simulated_bytes)
+  end)
+end)
+
 describe("the scripts", function()
   it("each have a spec here", function()
     local found = {}

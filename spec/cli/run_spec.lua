@@ -76,6 +76,20 @@ describe("memlab run", function()
     assert.equal("array", getmetatable(report.scopes).__jsontype)
   end)
 
+  it("shows a list of like records as a table, and any other list as it is", function()
+    local script = [[
+      local ml = require "memlab"
+      ml.result("rows", { { z = "a\tb", n_bytes = 2048, x = 1 / 3 }, { z = "c", n_bytes = 1, x = 2 } })
+      ml.result("ragged", { { a = 1 }, { b = 2 } })
+    ]]
+    local shown = shell.run("memlab run -", {}, script).stdout
+    assert.matches(
+      "\nResult rows\n  z +n_bytes +x\n  a\\%w+b +2.00 KiB +0.3333\n  c +1 +2\n",
+      shown
+    )
+    assert.matches("\nResults\n  ragged +{", shown)
+  end)
+
   it("keeps every digit, and gives the same bytes each time", function()
     local script = [[ml.device():alloc(2 ^ 52 + 1); ml.result("third", 1 / 3)]]
     local report, result = run_json(script, "--capacity 8PiB")

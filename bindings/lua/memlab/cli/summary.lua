@@ -1,5 +1,6 @@
 -- A run's report as text.
 local ml = require("memlab.native").api
+local record_table = require "memlab.cli.records"
 local tables = require "memlab.tables"
 local text = require "memlab.text"
 
@@ -128,6 +129,12 @@ return function(report, result_order)
     add(("Bounce pool (%s)"):format(policy), figure_table(report.bounce[policy], BOUNCE))
   end
   add("Scopes", report.scopes[1] and scope_table(report.scopes))
-  add("Results", result_order[1] and result_table(report.results, result_order))
+  local plain = {}
+  for _, name in ipairs(result_order) do
+    local shown = record_table(report.results[name])
+    add("Result " .. text.printable(name), shown)
+    plain[#plain + 1] = not shown and name or nil
+  end
+  add("Results", plain[1] and result_table(report.results, plain))
   return table.concat(sections, "\n")
 end

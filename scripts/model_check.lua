@@ -1,0 +1,47 @@
+-- The paging model beside a real card: the same accesses on a simulated device and on the run's.
+--
+--   memlab run scripts/model_check.lua --device cuda:0 --link pcie5
+local ml = require "memlab"
+
+local p = ml.params { size = "16MiB" }
+
+local cases = {
+  { name = "serial sweep", touch = {} },
+  { name = "256 KiB stride", touch = { stride = "256KiB" } },
+  { name = "random", touch = { pattern = "random", seed = 1 } },
+  { name = "batched sweep", touch = { batch = true } },
+  { name = "after a prefetch", touch = {}, prefetches = true },
+  { name = "host sweep", touch = {}, prefetches = true, by_host = true },
+}
+
+local function run(gpu, case)
+  return ml.with(ml.managed.allocate(gpu, p.size), function(region)
+    region:touch("host", { write = true })
+    if case.prefetches then
+      region:prefetch(gpu)
+      gpu:synchronize()
+    end
+    gpu:reset_managed_stats()
+    region:touch(case.by_host and "host" or gpu, case.touch)
+    local stats = gpu:managed_stats()
+    if case.by_host then
+      return stats.host_faults, stats.bytes_to_host
+    end
+    return stats.device_faults, stats.bytes_to_device
+  end)
+end
+
+local card, model = ml.device(), ml.device { backend = "sim", name = "model" }
+local has_card, faults, migrated = card:settings().backend == "cuda", {}, {}
+for position, case in ipairs(cases) do
+  local model_faults, model_bytes = run(model, case)
+  local card_faults, card_bytes = "not measured", "not measured"
+  if has_card then
+    card_faults, card_bytes = run(card, case)
+  end
+  faults[position] = { case = case.name, measured = card_faults, simulated = model_faults }
+  migrated[position] =
+    { case = case.name, measured_bytes = card_bytes, simulated_bytes = model_bytes }
+end
+ml.result("faults", faults)
+ml.result("migrated", migrated)
