@@ -13,18 +13,24 @@ typedef struct samples {
 
 double median(samples taken);
 
+/* Repeat by repeat. */
+samples ratios_of(samples taken, samples peer);
+
 /* The median, then the lower and upper quartiles in brackets. */
 void print_samples(samples taken, int decimals);
 
 /* Ends a table row. Returns `is_met`. */
 bool print_verdict(bool is_met);
 
-/* Exits with status 2 unless the call succeeded. */
+/* These exit with status 2 unless the condition holds, or the call succeeded. */
+void require(bool holds, const char *problem);
 void require_ok(ml_status status);
 
-/* Each prints a table. The first two return whether their target was met. */
+/* Each prints a table, and returns whether its target, if any, was met. */
 bool report_scaling(void);
 bool report_bookkeeping(void);
-void report_scopes(void);
+bool report_scopes(void);
+bool report_paging(void);
+bool report_bounce(void);
 
 #endif

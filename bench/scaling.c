@@ -28,9 +28,7 @@ typedef struct comparison {
 } comparison;
 
 static bool print_row(const char *policy, const char *sizes, const comparison *taken) {
-  samples ratios;
-  for (size_t i = 0; i < REPEATS; i++)
-    ratios.values[i] = taken->many.values[i] / taken->few.values[i];
+  samples ratios = ratios_of(taken->many, taken->few);
   printf("  %-9s %-9s", policy, sizes);
   print_samples(taken->few, 1);
   print_samples(taken->many, 1);

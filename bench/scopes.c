@@ -35,7 +35,7 @@ static const struct {
 
 enum { CASES = sizeof cases / sizeof *cases };
 
-void report_scopes(void) {
+bool report_scopes(void) {
   ml_device device = open_roomy_device(NULL);
   ml_profiler *profiler;
   require_ok(ml_profiler_create(&profiler));
@@ -60,4 +60,5 @@ void report_scopes(void) {
     print_samples(times[i], 1);
     putchar('\n');
   }
+  return true;
 }
