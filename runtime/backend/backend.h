@@ -99,7 +99,8 @@ struct ml_backend_ops {
   const char *name;
   bool is_simulated; /* Its clock is virtual, and there is nothing behind its addresses. */
 
-  ml_status (*check)(void); /* Why no device can be opened. Null if one always can. */
+  /* Why no device can be opened on the card with this index. Null if one always can. */
+  ml_status (*check)(uint32_t index);
 
   /* Fills in the capacity, and whatever else the hardware decides. */
   ml_status (*open)(ml_device_config *config, ml_backend **backend);

@@ -3,7 +3,8 @@
 #include "core/error.h"
 #include "memlab/managed.h"
 
-static ml_status check(void) {
+static ml_status check(uint32_t index) {
+  (void)index;
   return ml_fail(ML_NOT_SUPPORTED,
                  "this build has no cuda backend, since the CUDA Toolkit's headers were not found");
 }
@@ -12,7 +13,7 @@ const ml_backend_ops ml_cuda_backend = {.name = "cuda", .check = check};
 
 ml_status ml_visit_gpus(ml_gpu_visitor *visit, void *context) {
   (void)visit, (void)context;
-  return ml_finish("gpus", check());
+  return ml_finish("gpus", check(0));
 }
 
-ml_status ml_check_fault_counters(void) { return ml_finish("check_fault_counters", check()); }
+ml_status ml_check_fault_counters(void) { return ml_finish("check_fault_counters", check(0)); }

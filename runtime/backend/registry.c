@@ -14,11 +14,13 @@
 static const ml_backend_ops *const backends[] = {&ml_sim_backend, &ml_host_backend,
                                                  &ml_cuda_backend};
 
-static ml_status check(const ml_backend_ops *ops) { return ops->check ? ops->check() : ML_OK; }
+static ml_status check(const ml_backend_ops *ops, uint32_t card) {
+  return ops->check ? ops->check(card) : ML_OK;
+}
 
 const char *ml_backend_name(size_t index) {
-  return index < ML_COUNT_OF(backends) && check(backends[index]) == ML_OK ? backends[index]->name
-                                                                          : NULL;
+  return index < ML_COUNT_OF(backends) && check(backends[index], 0) == ML_OK ? backends[index]->name
+                                                                             : NULL;
 }
 
 static ml_status parse_index(const char *text, uint32_t *index) {
@@ -42,12 +44,12 @@ static ml_status find_backend(const char *name, const ml_backend_ops **ops, uint
     ML_TRY(ml_find_name(ml_name_list(names, ML_COUNT_OF(names)), "backend", name, &found));
     *ops = backends[found];
   }
-  return check(*ops);
+  return check(*ops, *index);
 }
 
 ml_status ml_check_backend(const char *name) {
   const ml_backend_ops *ops;
-  uint32_t index;
+  uint32_t index = 0;
   return ml_finish("check_backend", find_backend(name, &ops, &index));
 }
 

@@ -75,10 +75,10 @@ static ml_status queue_copy(ml_bounce_pool *pool, const ml_buffer *buffer, ml_st
   ML_TRY(ml_array_reserve(&record->uses, 1));
 
   ml_event done = {0};
-  pthread_mutex_unlock(&pool->lock);
+  ml_brief_release(&pool->lock);
   ml_status status = ml_queue_host_copy(stream, (ml_host_end){memory.data, memory.pinner.ops},
                                         direction, copy, &done);
-  pthread_mutex_lock(&pool->lock);
+  ml_brief_acquire(&pool->lock);
   if (done.stream && record->lease == buffer->lease && ml_array_reserve(&record->uses, 1) == ML_OK)
     note_use(record, done);
   return status;

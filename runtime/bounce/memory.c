@@ -6,7 +6,6 @@
 #include "core/names.h"
 #include "core/once.h"
 #include "memlab/units.h"
-#include "pool/device/slot.h"
 
 #define SIZE_VARIABLE "MEMLAB_BOUNCE_BUFFER_SIZE"
 #define DEFAULT_BUFFER_SIZE (16 * ML_MIB)
@@ -56,9 +55,13 @@ static ml_status read_environment(void) {
   return ML_OK;
 }
 
-ml_status ml_read_buffer_size(uint64_t *bytes) {
+ML_RARE static ml_status read_environment_once(void) {
   static ml_once reading = ML_ONCE;
-  if (!buffer_size) ML_TRY(ml_run_once(&reading, read_environment));
+  return ml_run_once(&reading, read_environment);
+}
+
+ml_status ml_read_buffer_size(uint64_t *bytes) {
+  if (!buffer_size) ML_TRY(read_environment_once());
   *bytes = buffer_size;
   return ML_OK;
 }
@@ -72,18 +75,6 @@ ml_status ml_bounce_set_buffer_size(uint64_t bytes) {
   ML_TRY(ml_finish("set_buffer_size", check_size(bytes)));
   buffer_size = bytes;
   return ML_OK;
-}
-
-ml_status ml_find_pinner(ml_bounce_policy policy, ml_device device, ml_pinner *pinner) {
-  *pinner = (ml_pinner){.is_known = policy == ML_BOUNCE_PAGE_ALIGNED};
-  if (device == ML_NO_DEVICE) device = ml_current_device();
-  if (device == ML_NO_DEVICE) return ML_OK;
-  if (!ml_is_open(device)) return ml_fail_no_device(device);
-  if (pinner->is_known) return ML_OK;
-
-  const ml_slot *slot = ml_slot_of(device);
-  *pinner = (ml_pinner){slot->ops->pinning, slot->card, true};
-  return ml_is_open(device) ? ML_OK : ml_fail_no_device(device); /* Or those were another's. */
 }
 
 static bool is_drivers(ml_bounce_policy policy, ml_pinner pinner) {

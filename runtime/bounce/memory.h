@@ -2,8 +2,11 @@
 #ifndef ML_BOUNCE_MEMORY_H
 #define ML_BOUNCE_MEMORY_H
 
-#include "backend/backend.h"
 #include "memlab/bounce.h"
+#include "pool/device/slot.h"
+
+/* A warm get or release takes a few nanoseconds only if the rest is kept out of its way. */
+#define ML_RARE __attribute__((cold, noinline))
 
 enum { ML_BOUNCE_POLICY_COUNT = ML_BOUNCE_PAGE_ALIGNED_PINNED + 1 };
 
@@ -21,7 +24,18 @@ typedef struct ml_bounce_memory {
 } ml_bounce_memory;
 
 ml_status ml_check_bounce_policy(ml_bounce_policy policy);
-ml_status ml_find_pinner(ml_bounce_policy policy, ml_device device, ml_pinner *pinner);
+
+static inline ml_status ml_find_pinner(ml_bounce_policy policy, ml_device device,
+                                       ml_pinner *pinner) {
+  *pinner = (ml_pinner){.is_known = policy == ML_BOUNCE_PAGE_ALIGNED};
+  if (device == ML_NO_DEVICE) device = ml_current_device();
+  if (device == ML_NO_DEVICE) return ML_OK;
+  if (!ml_is_open(device)) return ml_fail_no_device(device);
+
+  const ml_slot *slot = ml_slot_of(device);
+  if (!pinner->is_known) *pinner = (ml_pinner){slot->ops->pinning, slot->card, true};
+  return ml_is_open(device) ? ML_OK : ml_fail_no_device(device); /* Or those were another's. */
+}
 
 ml_status ml_bounce_memory_create(ml_bounce_policy policy, ml_pinner pinner, uint64_t bytes,
                                   ml_bounce_memory *memory);

@@ -4,8 +4,7 @@
 
 #include "core/sized.h"
 
-#define POOL(name)                                                                                 \
-  [name] = {.lock = PTHREAD_MUTEX_INITIALIZER, .policy = (name), .cache_cap = ML_BOUNCE_DEFAULT_CAP}
+#define POOL(name) [name] = {.policy = (name), .cache_cap = ML_BOUNCE_DEFAULT_CAP}
 
 static ml_bounce_pool pools[ML_BOUNCE_POLICY_COUNT] = {
     POOL(ML_BOUNCE_PINNED), POOL(ML_BOUNCE_PAGE_ALIGNED), POOL(ML_BOUNCE_PAGE_ALIGNED_PINNED)};
@@ -13,7 +12,7 @@ static ml_bounce_pool pools[ML_BOUNCE_POLICY_COUNT] = {
 ml_status ml_bounce_pool_lock(ml_bounce_policy policy, ml_bounce_pool **pool) {
   ML_TRY(ml_check_bounce_policy(policy));
   *pool = &pools[policy];
-  pthread_mutex_lock(&(*pool)->lock);
+  ml_brief_acquire(&(*pool)->lock);
   return ML_OK;
 }
 
@@ -23,13 +22,13 @@ static void retire_record(ml_bounce_pool *pool, ml_buffer_record *record) {
   pool->spare_records = record;
 }
 
-static ml_status free_discarded(ml_bounce_pool *pool) {
+ML_RARE static ml_status free_discarded(ml_bounce_pool *pool) {
   ml_status status = ML_OK;
   for (ml_buffer_record *record; (record = pool->shelf.discarded);) {
     pool->shelf.discarded = record->next;
-    pthread_mutex_unlock(&pool->lock);
+    ml_brief_release(&pool->lock);
     ML_FINALLY(status, ml_bounce_memory_destroy(pool->policy, record->memory));
-    pthread_mutex_lock(&pool->lock);
+    ml_brief_acquire(&pool->lock);
     retire_record(pool, record);
   }
   return status;
@@ -37,7 +36,7 @@ static ml_status free_discarded(ml_bounce_pool *pool) {
 
 ml_status ml_bounce_pool_unlock_and_report(ml_bounce_pool *pool) {
   ml_status status = free_discarded(pool);
-  pthread_mutex_unlock(&pool->lock);
+  ml_brief_release(&pool->lock);
   return status;
 }
 
@@ -47,7 +46,7 @@ static void free_discarded_quietly(ml_bounce_pool *pool) {
 
 void ml_bounce_pool_unlock(ml_bounce_pool *pool) {
   free_discarded_quietly(pool);
-  pthread_mutex_unlock(&pool->lock);
+  ml_brief_release(&pool->lock);
 }
 
 static ml_status take_record(ml_bounce_pool *pool, ml_buffer_record **record) {
@@ -64,13 +63,13 @@ static ml_status take_record(ml_bounce_pool *pool, ml_buffer_record **record) {
   return ML_OK;
 }
 
-static ml_status create_buffer(ml_bounce_pool *pool, ml_pinner pinner, uint64_t size,
-                               ml_buffer_record **record) {
+ML_RARE static ml_status create_buffer(ml_bounce_pool *pool, ml_pinner pinner, uint64_t size,
+                                       ml_buffer_record **record) {
   free_discarded_quietly(pool); /* First, so that old and new sizes are not held together. */
   ML_TRY(take_record(pool, record));
-  pthread_mutex_unlock(&pool->lock);
+  ml_brief_release(&pool->lock);
   ml_status status = ml_bounce_memory_create(pool->policy, pinner, size, &(*record)->memory);
-  pthread_mutex_lock(&pool->lock);
+  ml_brief_acquire(&pool->lock);
   if (status == ML_OK)
     ml_shelf_admit(&pool->shelf, *record);
   else

@@ -3,13 +3,12 @@
 #ifndef ML_BOUNCE_POOL_H
 #define ML_BOUNCE_POOL_H
 
-#include <pthread.h>
-
 #include "bounce/shelf.h"
+#include "core/brief_lock.h"
 #include "core/numbers.h"
 
 typedef struct ml_bounce_pool {
-  _Alignas(ML_CACHE_LINE) pthread_mutex_t lock;
+  _Alignas(ML_CACHE_LINE) ml_brief_lock lock;
   ml_bounce_policy policy;
   uint64_t last_lease;
   ml_shelf shelf;

@@ -12,7 +12,7 @@ void ml_shelf_admit(ml_shelf *shelf, record *admitted) {
   stats->peak_held_bytes = ml_max(stats->peak_held_bytes, stats->held_bytes);
 }
 
-static void discard(ml_shelf *shelf, record *unwanted) {
+ML_RARE static void discard(ml_shelf *shelf, record *unwanted) {
   shelf->stats.held_bytes -= unwanted->memory.size;
   if (shelf->below) {
     ml_shelf_take_back(shelf->below, unwanted);
@@ -33,16 +33,19 @@ void ml_shelf_shrink(ml_shelf *shelf, uint64_t count) {
   while (shelf->free && ml_shelf_count(shelf) > count) discard(shelf, pop_free(shelf));
 }
 
-void ml_shelf_resize(ml_shelf *shelf, uint64_t size) {
-  if (size == shelf->stats.buffer_size) return;
+ML_RARE static void change_size(ml_shelf *shelf, uint64_t size) {
   if (shelf->below) ml_shelf_resize(shelf->below, size);
   shelf->stats.buffer_size = size;
   ml_shelf_shrink(shelf, 0);
 }
 
+void ml_shelf_resize(ml_shelf *shelf, uint64_t size) {
+  if (size != shelf->stats.buffer_size) change_size(shelf, size);
+}
+
 static ml_event last_use(const record *used) { return used->uses.items[used->uses.count - 1]; }
 
-static void enter_lane(ml_shelf *shelf, record *added) {
+ML_RARE static void enter_lane(ml_shelf *shelf, record *added) {
   ml_event event = last_use(added);
   record **lane = &shelf->lanes;
   while (*lane && last_use(*lane).stream != event.stream) lane = &(*lane)->next_lane;
@@ -69,10 +72,14 @@ static record *leave_lane(ml_shelf *shelf, record **lane) {
   return first;
 }
 
-/* Puts a buffer that is in no list where it belongs. */
-static void file_away(ml_shelf *shelf, record *loose) {
+ML_RARE static bool is_still_used(record *loose) {
   while (loose->uses.count > 0 && ml_has_happened(last_use(loose))) loose->uses.count--;
-  if (loose->uses.count > 0) {
+  return loose->uses.count > 0;
+}
+
+/* Puts a buffer that is in no list where it belongs. */
+static inline void file_away(ml_shelf *shelf, record *loose) {
+  if (loose->uses.count > 0 && is_still_used(loose)) {
     enter_lane(shelf, loose);
   } else if (loose->memory.size != shelf->stats.buffer_size) {
     discard(shelf, loose);
@@ -89,7 +96,7 @@ void ml_shelf_take_back(ml_shelf *shelf, record *returned) {
   file_away(shelf, returned);
 }
 
-void ml_shelf_poll(ml_shelf *shelf) {
+ML_RARE static void poll_lanes(ml_shelf *shelf) {
   for (record **lane = &shelf->lanes; *lane;) {
     if (ml_has_happened(last_use(*lane)))
       file_away(shelf, leave_lane(shelf, lane));
@@ -98,8 +105,12 @@ void ml_shelf_poll(ml_shelf *shelf) {
   }
 }
 
+void ml_shelf_poll(ml_shelf *shelf) {
+  if (shelf->lanes) poll_lanes(shelf);
+}
+
 record *ml_shelf_lend(ml_shelf *shelf, ml_pinner pinner) {
-  if (shelf->lanes) ml_shelf_poll(shelf);
+  ml_shelf_poll(shelf);
   while (shelf->free && pinner.is_known && shelf->free->memory.pinner.ops != pinner.ops)
     discard(shelf, pop_free(shelf));
   if (!shelf->free) return NULL;

@@ -1,5 +1,7 @@
 #include "core/clock.h"
 
+#include <sched.h>
+
 #include "core/error.h"
 #include "core/numbers.h"
 
@@ -43,6 +45,16 @@ uint64_t ml_real_now(void) {
 struct timespec ml_timespec(uint64_t nanoseconds) {
   return (struct timespec){(time_t)(nanoseconds / NS_PER_SECOND),
                            (long)(nanoseconds % NS_PER_SECOND)};
+}
+
+void ml_back_off(uint64_t start) {
+  enum { YIELDING_NS = 200000, NAP_DIVISOR = 32, LONGEST_NAP_NS = 1000000 };
+  uint64_t waited = ml_real_now() - start;
+  struct timespec nap = ml_timespec(ml_min(waited / NAP_DIVISOR, LONGEST_NAP_NS));
+  if (waited < YIELDING_NS)
+    sched_yield();
+  else
+    nanosleep(&nap, NULL);
 }
 
 ml_status ml_check_interrupt(void) {

@@ -16,6 +16,11 @@ ml_status ml_check_interrupt(void);
 
 struct timespec ml_timespec(uint64_t nanoseconds);
 
+/* Lets time pass between two looks at something that gives no notice, for longer as a wait that
+ * began at `start` goes on. A short wait only yields. A longer one oversleeps by at most a 32nd,
+ * and never by over 1 ms. */
+void ml_back_off(uint64_t start);
+
 /* A real wait calls this before each nap: it fails once interrupted, and otherwise gives the time
  * to look again, no later than `deadline`. */
 ml_status ml_next_wakeup(uint64_t deadline, struct timespec *wakeup);

@@ -30,10 +30,14 @@ static ml_status read_flag(CUdevice handle, CUdevice_attribute attribute, bool *
   return ML_OK;
 }
 
+ml_status ml_card_check(uint32_t index) {
+  ML_TRY(ml_cuda_load());
+  if (index < card_count()) return ML_OK;
+  return ml_fail(ML_NOT_SUPPORTED, "there is no card cuda:%u: the driver finds %u", index,
+                 card_count());
+}
+
 ml_status ml_card_describe(uint32_t index, ml_card_facts *facts) {
-  if (index >= card_count())
-    return ml_fail(ML_NOT_SUPPORTED, "there is no card cuda:%u: the driver finds %u", index,
-                   card_count());
   *facts = (ml_card_facts){.info = {.index = index, .driver_version = ml_cuda.version}};
   ml_gpu_info *info = &facts->info;
   CUdevice handle;

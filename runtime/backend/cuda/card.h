@@ -35,7 +35,8 @@ typedef struct ml_card_facts {
   bool uses_host_page_tables;
 } ml_card_facts;
 
-/* Fails if there is no such card. */
+/* Loads the driver, and fails if it has no such card. The other calls trust their index. */
+ml_status ml_card_check(uint32_t index);
 ml_status ml_card_describe(uint32_t index, ml_card_facts *facts);
 
 ml_card *ml_card_at(uint32_t index);

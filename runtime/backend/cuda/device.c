@@ -77,7 +77,7 @@ static void abandon(ml_backend *backend) {
 
 const ml_backend_ops ml_cuda_backend = {
     .name = "cuda",
-    .check = ml_cuda_load,
+    .check = ml_card_check,
     .open = open_device,
     .close = close_device,
     .abandon = abandon,

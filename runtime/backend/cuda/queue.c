@@ -1,14 +1,10 @@
 #include "backend/cuda/queue.h"
 
-#include <sched.h>
 #include <stddef.h>
 #include <stdlib.h>
 
 #include "backend/host/ranges.h"
 #include "core/clock.h"
-
-/* A short wait only yields. A longer one oversleeps by at most a 32nd, and never by over 1 ms. */
-enum { YIELDING_NS = 200000, NAP_DIVISOR = 32, LONGEST_NAP_NS = 1000000 };
 
 typedef struct ml_recording {
   CUevent event;
@@ -234,23 +230,14 @@ bool ml_cuda_reached(ml_mark mark) {
   return self->completed >= mark.ticket;
 }
 
-ml_status ml_cuda_nap(uint64_t start) {
-  ML_TRY(ml_check_interrupt());
-  uint64_t waited = ml_real_now() - start;
-  struct timespec nap = ml_timespec(ml_min(waited / NAP_DIVISOR, LONGEST_NAP_NS));
-  if (waited < YIELDING_NS)
-    sched_yield();
-  else
-    nanosleep(&nap, NULL);
-  return ML_OK;
-}
-
+/* The driver's own waits cannot be interrupted, nor wait for one of several events. */
 ml_status ml_cuda_await_any(const ml_mark *marks, size_t count) {
   for (uint64_t start = ml_real_now();;) {
     for (size_t i = 0; i < count; i++) {
       ML_TRY(poll(marks[i]));
       if (ml_cuda_queue_of(marks[i].queue)->completed >= marks[i].ticket) return ML_OK;
     }
-    ML_TRY(ml_cuda_nap(start));
+    ML_TRY(ml_check_interrupt());
+    ml_back_off(start);
   }
 }

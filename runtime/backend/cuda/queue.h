@@ -33,10 +33,6 @@ ml_status ml_cuda_create_stream(CUstream *stream);
 ml_status ml_cuda_hold_up(CUstream stream, ml_mark mark);
 ml_status ml_cuda_drain(ml_queue *queue);
 
-/* Sleeps between two looks at the card, for longer as a wait that began at `start` goes on. The
- * driver's own waits cannot be interrupted, nor wait for one of several events. */
-ml_status ml_cuda_nap(uint64_t start);
-
 /* ---- Parts of ml_backend_ops ---- */
 
 ml_status ml_cuda_create_queue(ml_backend *backend, ml_queue **queue);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "backend/cuda/queue.h"
-#include "memlab/clock.h"
+#include "core/clock.h"
 
 typedef struct cuda_timer {
   ml_timer base;
@@ -68,7 +68,8 @@ static ml_status measure(const cuda_timer *self, bool waits, int64_t *nanosecond
   for (uint64_t began = ml_real_now();
        (result = ml_cuda.EventQuery(self->end)) == CUDA_ERROR_NOT_READY;) {
     if (!waits) return ML_OK;
-    ML_TRY(ml_cuda_nap(began));
+    ML_TRY(ml_check_interrupt());
+    ml_back_off(began);
   }
   ML_TRY(ml_cuda_check("cuEventQuery", result));
   float milliseconds;

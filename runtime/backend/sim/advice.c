@@ -1,4 +1,4 @@
-/* Advice is kept as sets of pages, so its cost does not grow with the region. */
+/* Advice, kept as intervals of pages so that it takes no memory for blocks that are never used. */
 #include <stdlib.h>
 
 #include "backend/sim/paging.h"
