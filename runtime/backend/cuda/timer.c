@@ -27,6 +27,14 @@ static ml_status stamp(ml_cuda_device *device, CUevent *event) {
   return ML_CUDA(EventRecord, created, device->timeline);
 }
 
+/* An idle card might get to the timeline only after the work that follows. */
+static ml_status stamp_start(ml_cuda_device *device, CUevent *event) {
+  ML_TRY(stamp(device, event));
+  for (size_t i = 0; i < device->queues.count; i++)
+    if (ml_cuda_is_busy(device->queues.items[i])) return ML_OK;
+  return ML_CUDA(EventSynchronize, *event);
+}
+
 static ml_status destroy_events(const cuda_timer *self) {
   ml_status status = ML_OK;
   if (self->start) ML_FINALLY(status, ML_CUDA_RELEASE(EventDestroy, self->start));
@@ -50,7 +58,7 @@ static ml_status start(ml_backend *backend, ml_timer **timer) {
   *self = (cuda_timer){.base = {&ml_cuda_timers}, .card = device->card};
   ml_card_retain(self->card); /* It cannot fail while the device holds the card too. */
   ml_status status;
-  ML_IN_CONTEXT(self->card, status, stamp(device, &self->start));
+  ML_IN_CONTEXT(self->card, status, stamp_start(device, &self->start));
   if (status == ML_OK)
     *timer = &self->base;
   else

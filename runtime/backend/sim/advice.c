@@ -49,10 +49,23 @@ static void unmap_remote_pages(const ml_paged *region, ml_interval pages) {
       share->mapped = ml_mask_without(share->mapped, ml_pages_in_block(pages, block));
 }
 
+static bool has_none(const ml_intervals *set, ml_interval pages) {
+  ml_interval alike = pages;
+  return !ml_intervals_find(set, pages.first, &alike) && alike.end == pages.end;
+}
+
+/* Whether no page has this kind of advice, for any place. */
+static bool is_unset(ml_paged *region, ml_interval pages, ml_advice advice) {
+  for (size_t i = 0; i < region->parties.count; i++)
+    if (!has_none(pages_with(region, advice, region->parties.items[i].place), pages)) return false;
+  return true;
+}
+
 ml_status ml_give_advice(ml_paged *region, ml_interval pages, ml_advice advice, ml_sim *place,
                          bool holds, const ml_work *work) {
   ML_TRY(make_room_for_advice(region, place));
-  if (holds && ml_advice_holds(region, pages, advice, place)) return ML_OK;
+  if (holds ? ml_advice_holds(region, pages, advice, place) : is_unset(region, pages, advice))
+    return ML_OK;
   if (advice == ML_PREFERRED)
     for (size_t i = 0; i < region->parties.count; i++)
       ml_intervals_assign(&region->parties.items[i].preferred, pages, false);

@@ -28,20 +28,24 @@ typedef struct walker {
 /* A device can map the host's memory and other devices'. The host can map only its own. */
 static bool can_map(const ml_sim *place, const ml_sim *holder) { return place || !holder; }
 
+static ml_page_mask pages_with_copies(const ml_share *any) {
+  ml_page_mask once = ML_NO_PAGES, twice = ML_NO_PAGES;
+  for (const ml_share *share = any->host; share; share = share->next) {
+    twice = ml_mask_or(twice, ml_mask_and(once, share->resident));
+    once = ml_mask_or(once, share->resident);
+  }
+  return twice;
+}
+
 static ml_page_mask pages_without_fault(const walker *self, const ml_site *site,
                                         const ml_share *own) {
   ml_page_mask pages = ml_mask_or(own->resident, own->mapped);
-  bool is_preferred = site->has_preferred && site->preferred == self->place;
-  bool stays_mapped = site->is_accessor && !site->is_read_mostly && !is_preferred;
-  bool needs_sole_copy = site->is_read_mostly && self->walk->writes;
-  if (!stays_mapped && !needs_sole_copy) return pages;
-
-  ml_page_mask elsewhere = ML_NO_PAGES;
+  if (site->is_read_mostly)
+    return self->walk->writes ? ml_mask_without(pages, pages_with_copies(own)) : pages;
+  if (!site->is_accessor || (site->has_preferred && site->preferred == self->place)) return pages;
   for (const ml_share *other = own->host; other; other = other->next)
-    if (other != own && (needs_sole_copy || can_map(self->place, other->place)))
-      elsewhere = ml_mask_or(elsewhere, other->resident);
-  return stays_mapped ? ml_mask_or(pages, elsewhere)
-                      : ml_mask_without(pages, ml_mask_and(own->resident, elsewhere));
+    if (can_map(self->place, other->place)) pages = ml_mask_or(pages, other->resident);
+  return pages;
 }
 
 /* Makes accesses that do not fault, or no longer do. */
@@ -73,7 +77,7 @@ static ml_status serve_site(const walker *self, const site_faults *faults) {
   ml_page_mask fetched = ml_pages_to_fetch(&faults->site, to, faults->pages);
   ml_copy_pages(to, faults->pages, self->work);
   ml_copy_pages(to, fetched, self->work);
-  if (!faults->site.is_read_mostly || to != own)
+  if (!faults->site.is_read_mostly)
     ml_keep_only(to, fetched, self->work);
   else if (self->walk->writes)
     ml_keep_only(to, faults->pages, self->work);

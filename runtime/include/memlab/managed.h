@@ -129,7 +129,7 @@ static inline ml_status ml_region_touch(ml_region region, ml_device place,
 }
 
 /* Has a place read or write all of the region, which takes faults as a touch does. These act at
- * once, without waiting for any stream. */
+ * once, without waiting for any stream, but on `sim` for queued work that moves these pages. */
 ML_API ml_status ml_region_read(ml_region region, ml_device place, void *data);
 ML_API ml_status ml_region_write(ml_region region, ml_device place, const void *data);
 
