@@ -1,4 +1,5 @@
--- Problems that PyTorch's users reported, with the figures that its own allocator gives.
+-- Problems that users reported. The figures for pools are those that PyTorch's own allocator gives.
+local api = require "spec.support.api"
 local ml = require "memlab"
 
 local function allocate(gpu, count, size)
@@ -120,4 +121,62 @@ describe("peaks between resets (pytorch/pytorch 15985 and 16266)", function()
       assert.memory_stats(gpu, { peak_active_bytes = "1024MiB" })
     end)
   end
+end)
+
+describe("a task that is larger than the bounce buffer (rapidsai/kvikio 452)", function()
+  local function stage(backend)
+    return api.with_files({ weights = "" }, function(folder)
+      local path, size = folder.path .. "/weights", ml.size "80MB"
+      local file = assert(io.open(path, "wb"))
+      file:seek("set", size - 1)
+      file:write "x"
+      file:close()
+      local gpu = ml.device { backend = backend }
+      return gpu:read_file(gpu:alloc(size), path, { task_size = "40MB" })
+    end)
+  end
+
+  for backend, tag in pairs { sim = "", host = " #threads" } do
+    it("is copied 16 MiB at a time on " .. backend .. tag, function()
+      local transfer = stage(backend)
+      assert.equal(ml.size "16MiB", transfer.largest_copy_bytes)
+      assert.same({ 2, 6 }, { transfer.tasks, transfer.copies })
+    end)
+
+    it("is copied whole once the buffer is as large on " .. backend .. tag, function()
+      ml.bounce.set_buffer_size "40MB"
+      local transfer = stage(backend)
+      assert.equal(ml.size "40MB", transfer.largest_copy_bytes)
+      assert.same({ 2, 2 }, { transfer.tasks, transfer.copies })
+    end)
+  end
+end)
+
+describe("repeated sweeps of a managed region (ggml-org/llama.cpp 8035)", function()
+  -- The share of the region that migrates to the device in each sweep.
+  local function sweep(share_of_free_memory)
+    local gpu = card "8GiB"
+    gpu:alloc "3GiB"
+    local size = math.floor(gpu:memory_stats().device_free_bytes * share_of_free_memory)
+    local region, shares = ml.managed.allocate(gpu, size), {}
+    region:touch("host", { write = true })
+    for i = 1, 4 do
+      gpu:reset_managed_stats()
+      region:touch(gpu)
+      shares[i] = gpu:managed_stats().bytes_to_device / size
+    end
+    return shares
+  end
+
+  it("migrate nothing after the first at 95% of free memory", function()
+    local shares = sweep(0.95)
+    assert.near(1, shares[1], 0.01)
+    assert.same({ 0, 0, 0 }, { unpack(shares, 2) })
+  end)
+
+  it("migrate about all of it every time at 105%", function()
+    for _, share in ipairs(sweep(1.05)) do
+      assert.near(1, share, 0.01)
+    end
+  end)
 end)
