@@ -1,9 +1,10 @@
 -- Calls every function and method with seeded wrong arguments. Each call must return, or raise an
 -- error that is placed in this file, and must leave every pool sound.
 local api = require "spec.support.api"
+local classes = require "memlab.classes"
 local ffi = require "ffi"
 local ml = require "memlab"
-local shell = require "spec.support.shell"
+local tablex = require "pl.tablex"
 local workloads = require "memlab.workloads"
 
 local CALLS = 400
@@ -18,6 +19,8 @@ local NUMBERS = {
 local TEXTS = {
   "", " ", "\0", "a\0b", "\255\254", "%s%n%d", ("x"):rep(5000), ("9"):rep(400), "1MiB", "16383PiB",
   "5ms", "f16", "sim", "host", "pytorch", "gpt2", "h100", "split_ceiling:0", "a:[,", "(untagged)",
+  "page_aligned", "random", "strided", "global", "i32",
+  "to_supporters_of_concurrent_managed_access",
 }
 
 -- stylua: ignore
@@ -25,9 +28,37 @@ local KEYS = {
   "tag", "stream", "size", "offset", "to_offset", "from_offset", "device", "dtype", "shape",
   "flops", "name", "time_ns", "depth", "backend", "capacity", "policy", "options", "limit",
   "overhead", "link", "unified", "params", "args", "layers", "hidden", "family", 1, 2, true,
+  "task_size", "threads", "file_offset", "visibility", "stride", "pattern", "seed", "batch",
+  "write", "by", "first", "count", "fault_latency", "managed_memory", "concurrent_managed_access",
 }
 
 local function nothing() end
+
+-- Buffers and regions, live and gone. The device is the one that is about to close.
+local function add_buffers_and_regions(world, closing)
+  local bounce, managed, gpu = ml.bounce, ml.managed, world.Device[2]
+  bounce.set_buffer_size(4096)
+  world.BouncePool, world.BounceCache, world.Buffer = {}, {}, {}
+  for i, policy in ipairs(bounce.policies()) do
+    world.BouncePool[i], world.BounceCache[i] = bounce.pool(policy), bounce.cache(policy)
+    world.Buffer[i], world.Buffer[i + 3] = bounce.pool(policy):get(), bounce.cache(policy):try_get()
+  end
+  world.Buffer[2]:release()
+  world.Buffer[3]:move()
+
+  local region = managed.allocate(gpu, "64KiB")
+  world.Region = { region, region:as_const(), region:sub(5, 5000), region:sub "64KiB" }
+  world.UniqueRegion, world.Span = {}, {}
+  for i, owner in ipairs { gpu, gpu, closing } do
+    table.insert(world.Region, managed.allocate(owner, 100))
+    world.UniqueRegion[i] = managed.make_unique_region(owner, 100)
+    world.Span[i] = managed.make_unique_span(owner, "i32", 100)
+  end
+  world.Span[4] = managed.make_unique_span(gpu, "f16", 100)
+  world.Region[5]:free()
+  world.UniqueRegion[2]:reset()
+  world.Span[2]:reset()
+end
 
 -- Objects of each class in each state, and every value that an argument is drawn from. With
 -- `is_virtual` none is on the host backend, where work and sleep would take real time.
@@ -44,6 +75,7 @@ local function make_world(is_virtual)
     end
     gpu:free(blocks[#blocks])
   end
+  add_buffers_and_regions(world, world.Device[4])
   world.Device[4]:close()
   world.Profiler = { ml.profiler(), ml.profiler() }
   world.Profiler[1]:start()
@@ -52,7 +84,7 @@ local function make_world(is_virtual)
 
   local objects, loop = {}, {}
   loop[1] = loop
-  for _, class in ipairs { "Device", "Stream", "Event", "Mapping", "Profiler", "Scope" } do
+  for class in tablex.sort(classes.methods) do
     for _, object in ipairs(world[class]) do
       objects[#objects + 1] = object
     end
@@ -91,29 +123,61 @@ local function draw(random, world, depth)
 end
 
 -- Arguments that work. Each call spoils only some, so that it gets past the first check.
-local function good_arguments(name, world)
+local function good_arguments(class, name, world)
   local block, stream = world.kinds[5][1], world.Stream[1]
-  return ({
-    alloc = { 100, {} },
-    try_alloc = { 100, {} },
-    adopt = { { size = 100 }, {} },
-    read = { block, {} },
-    write = { block, "data", {} },
-    fill = { block, 1, {} },
-    record_stream = { block, stream },
-    copy = { block, block, {} },
-    scope = { "op", {}, nothing },
-    open_scope = { "op", {} },
-    with = { world.Mapping[1], nothing },
-    run = { "no-such-script.lua", {} },
-    result = { "name", 1 },
-    sizeof = { "f16", { 1 } },
-    model = { { layers = 1, hidden = 8, heads = 2 } },
-    layer_activations = { "f16", 1, 1 },
-    uniform = { 1, 2 },
-    log_uniform = { 1, 2 },
-    record = { { name = "op" } },
-  })[name] or {}
+  local gpu, span, buffer = world.Device[2], world.Span[1], world.Buffer[1]
+  local by_class = {
+    ["bounce.allocate"] = { "pinned", 100, gpu },
+    ["managed.allocate"] = { gpu, 100, {} },
+    ["managed.free"] = { world.Region[6] },
+    ["Buffer.read"] = { {} },
+    ["Buffer.write"] = { "data", {} },
+    ["Buffer.release"] = { stream },
+    ["Region.read"] = { {} },
+    ["Region.write"] = { "data", {} },
+    ["Span.read"] = { {} },
+    ["Span.write"] = { { 1, 2 }, {} },
+    ["Span.fill"] = { 1, {} },
+  }
+  return by_class[class .. "." .. name]
+    or ({
+      read_file = { block, "file", {} },
+      write_file = { block, "file", {} },
+      put = { buffer },
+      recycle_now = { buffer },
+      recycle_after = { buffer, stream },
+      make_unique_region = { gpu, 100, {} },
+      make_unique_span = { gpu, "f32", 10, {} },
+      add = { span, span, span, world.Stream[2] },
+      sub = { 1, 2 },
+      touch = { gpu, {} },
+      prefetch = { gpu, world.Stream[2] },
+      attach = { world.Stream[2], "host" },
+      resident_bytes = { gpu },
+      set_preferred_location = { gpu },
+      advise_expected_access_by = { gpu },
+      advise_no_access_expected_by = { gpu },
+      alloc = { 100, {} },
+      try_alloc = { 100, {} },
+      adopt = { { size = 100 }, {} },
+      read = { block, {} },
+      write = { block, "data", {} },
+      fill = { block, 1, {} },
+      record_stream = { block, stream },
+      copy = { block, block, {} },
+      scope = { "op", {}, nothing },
+      open_scope = { "op", {} },
+      with = { world.Mapping[1], nothing },
+      run = { "no-such-script.lua", {} },
+      result = { "name", 1 },
+      sizeof = { "f16", { 1 } },
+      model = { { layers = 1, hidden = 8, heads = 2 } },
+      layer_activations = { "f16", 1, 1 },
+      uniform = { 1, 2 },
+      log_uniform = { 1, 2 },
+      record = { { name = "op" } },
+    })[name]
+    or {}
 end
 
 local function spoil(random, world, value)
@@ -136,12 +200,14 @@ local function is_well_placed(problem)
   return type(message) == "string" and message:find "^[^:]*wrong_arguments_spec%.lua:%d+: [%w_]+: "
 end
 
-local function exercise(class, name, fn)
+-- Which argument is a path, of the functions that take one to write, or to read a whole file.
+local PATH_POSITIONS = { export_chrome_trace = 2, read_file = 3, write_file = 3 }
+
+local function exercise(class, name, fn, folder)
   local world = make_world(name == "sleep" or name == "launch")
-  local random, missing_folder = workloads.random(#name), shell.folder()
-  missing_folder:remove()
+  local random, path_position = workloads.random(#name), PATH_POSITIONS[name]
   for _ = 1, CALLS do
-    local arguments = good_arguments(name, world)
+    local arguments = good_arguments(class, name, world)
     local count = random:fraction() < 0.7 and math.max(1, #arguments) or random:uniform(0, 4)
     for i = 1, count do
       if arguments[i] == nil or random:fraction() < 0.4 then
@@ -153,8 +219,9 @@ local function exercise(class, name, fn)
       arguments = { receiver or draw(random, world, 0), unpack(arguments, 1, count) }
       count = count + 1
     end
-    if name == "export_chrome_trace" and type(arguments[2]) == "string" then
-      arguments[2] = missing_folder.path .. "/" .. arguments[2]
+    local path = path_position and arguments[path_position]
+    if type(path) == "string" or type(path) == "number" then
+      arguments[path_position] = folder.path .. "/" .. path
     end
 
     local succeeded, problem = pcall(call, fn, arguments, count)
@@ -166,24 +233,28 @@ local function exercise(class, name, fn)
   for _, gpu in ipairs(ml.devices()) do
     gpu:check()
     local stats = gpu:memory_stats()
-    assert.equal(stats.requested_bytes, gpu:counters().current_bytes)
+    local held_bytes = stats.requested_bytes
+    for _, region in ipairs(gpu:regions()) do
+      held_bytes = held_bytes + region:size()
+    end
+    assert.equal(held_bytes, gpu:counters().current_bytes)
     assert.equal(stats.num_allocs - stats.num_frees, #gpu:blocks())
   end
 end
 
 describe("wrong arguments #threads", function()
-  local libraries = { ml = ml, error_context = ml.error_context, workloads = workloads }
-  for _, class in ipairs { "Device", "Stream", "Event", "Mapping", "Profiler", "Scope" } do
-    libraries[class] = require("memlab.native")[class]
-  end
+  local libraries = tablex.union(classes.libraries, classes.methods)
+  libraries.workloads = workloads
   libraries.Model = getmetatable(workloads.model "gpt2").__index
   libraries.Random = getmetatable(workloads.random(1)).__index
 
-  for class, library in require("pl.tablex").sort(libraries) do
-    for name, fn in require("pl.tablex").sort(library) do
+  for class, library in tablex.sort(libraries) do
+    for name, fn in tablex.sort(library) do
       if type(fn) == "function" and not name:find "^__" then
         it(("do no harm to %s.%s"):format(class, name), function()
-          exercise(class, name, fn)
+          api.with_files({ file = "data" }, function(folder)
+            exercise(class, name, fn, folder)
+          end)
         end)
       end
     end
