@@ -359,9 +359,9 @@ function Model.set_accessor(region, place, is_accessor, offset, size)
   end)
 end
 
--- Advice drops its range's remote mappings, unless it sets what all of the range has already.
+-- Advice that changes any page drops the remote mappings of all its range.
 local function set_advice(region, kind, value, offset, size)
-  local is_new = not value
+  local is_new = false
   each_page(region, offset, size, function(page)
     is_new = is_new or page[kind] ~= value
   end)
