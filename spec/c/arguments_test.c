@@ -132,8 +132,10 @@ TEST(zeroed_statistics_have_an_unknown_source) {
 TEST_EVERY_POLICY(EVERY_BACKEND, a_new_device_reports_only_its_memory_and_how_that_was_learned) {
   assert_true(ml_is_backend_available(config.backend));
   ml_pool_stats stats = stats_of(open_device(config));
-  assert_string_equal(ml_memory_source_name(stats.device_memory_source),
-                      strcmp(config.backend, "sim") == 0 ? "Simulated" : "System");
+  const char *source = "System";
+  if (strcmp(config.backend, "sim") == 0) source = "Simulated";
+  if (strcmp(config.backend, "cuda") == 0) source = "Driver";
+  assert_string_equal(ml_memory_source_name(stats.device_memory_source), source);
   assert_in_range(stats.device_free_bytes, 1, stats.device_total_bytes);
   stats.device_free_bytes = stats.device_total_bytes = 0;
 #define ASSERT_ZERO(name) assert_int_equal(stats.name, 0);
@@ -218,6 +220,18 @@ TEST(an_older_callers_result_is_filled_only_as_far_as_it_goes) {
 
 TEST(a_newer_callers_result_has_zero_in_the_fields_that_the_library_lacks) {
   for (size_t i = 0; i < COUNT_OF(getters); i++) check_result_of_size(i, getters[i].size + 24);
+}
+
+TEST_ON(MANAGED_MEMORY, a_configuration_from_before_managed_memory_has_it_with_its_defaults) {
+  config.fault_latency = config.index = 7;
+  config.no_managed_memory = config.no_concurrent_access = true;
+  ml_device device;
+  assert_ok(ml_device_open_sized(&config, offsetof(ml_device_config, fault_latency), &device));
+  assert_ok(ml_device_get_config(device, &config));
+  assert_false(config.index || config.no_managed_memory || config.no_concurrent_access);
+  if (strcmp(config.backend, "sim") == 0) assert_int_equal(config.fault_latency, 45 * MICROSECOND);
+  assert_ok(ml_region_prefetch(new_region(device, 1), device, 0));
+  assert_ok(ml_device_close(device));
 }
 
 TEST(fields_that_an_older_caller_lacks_take_their_defaults) {

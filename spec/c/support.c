@@ -34,18 +34,32 @@ void add_test(const char *name, void (*body)(void)) {
   added->plain_body = body;
 }
 
-void add_policy_tests(const char *name, void (*body)(ml_device_config), const char *backend) {
-  for (size_t b = 0; ml_backend_name(b); b++) {
-    if (backend && strcmp(backend, ml_backend_name(b)) != 0) continue;
-    for (size_t p = 0; ml_policy_name(p); p++) {
-      test_case *added = new_case();
-      snprintf(added->name, sizeof added->name, "%s (%s on %s)", name, ml_policy_name(p),
-               ml_backend_name(b));
-      added->policy_body = body;
-      added->config =
-          (ml_device_config){.backend = ml_backend_name(b), .policy = ml_policy_name(p)};
-    }
+/* Never a real card: these tests abandon work, and fill devices. */
+static const char *const tested_backends[] = {
+    "sim",
+    "host",
+#ifdef HAS_FAKE_CUDA
+    "cuda",
+#endif
+};
+
+static void add_cases(const char *name, void (*body)(ml_device_config), const char *backends,
+                      const char *policy) {
+  for (size_t i = 0; i < COUNT_OF(tested_backends); i++) {
+    if (!strstr(backends, tested_backends[i])) continue;
+    test_case *added = new_case();
+    snprintf(added->name, sizeof added->name, "%s (%s on %s)", name, policy, tested_backends[i]);
+    added->policy_body = body;
+    added->config = (ml_device_config){.backend = tested_backends[i], .policy = policy};
   }
+}
+
+void add_policy_tests(const char *name, void (*body)(ml_device_config), const char *backends) {
+  for (size_t i = 0; ml_policy_name(i); i++) add_cases(name, body, backends, ml_policy_name(i));
+}
+
+void add_backend_tests(const char *name, void (*body)(ml_device_config), const char *backends) {
+  add_cases(name, body, backends, ml_policy_name(0));
 }
 
 void check_status(ml_status actual, ml_status expected, const char *call, const char *file,
@@ -54,6 +68,18 @@ void check_status(ml_status actual, ml_status expected, const char *call, const 
   print_error("%s gave %s, not %s\nlast error: %s\n", call, ml_status_name(actual),
               ml_status_name(expected), ml_last_error());
   _fail(file, line);
+}
+
+void check_each_status(const ml_status *results, size_t count, ml_status expected, const char *file,
+                       int line) {
+  bool are_right = true;
+  for (size_t i = 0; i < count; i++) {
+    if (results[i] == expected) continue;
+    print_error("call %zu gave %s, not %s\n", i + 1, ml_status_name(results[i]),
+                ml_status_name(expected));
+    are_right = false;
+  }
+  if (!are_right) _fail(file, line);
 }
 
 void check_error_mentions(const char *text, const char *file, int line) {
@@ -143,15 +169,55 @@ ml_block_info info_of(ml_device device, ml_block block) {
   return info;
 }
 
+const char *backend_of(ml_device device) {
+  ml_device_config config;
+  assert_ok(ml_device_get_config(device, &config));
+  return config.backend;
+}
+
+ml_buffer get_buffer(ml_bounce_policy pool, ml_device device) {
+  ml_buffer buffer;
+  assert_ok(ml_bounce_get(pool, device, &buffer));
+  return buffer;
+}
+
+ml_buffer try_get_buffer(ml_bounce_policy pool, ml_device device) {
+  ml_buffer buffer;
+  assert_ok(ml_bounce_cache_try_get(pool, device, &buffer));
+  return buffer;
+}
+
+ml_bounce_stats bounce_stats_of(ml_bounce_policy pool) {
+  ml_bounce_stats stats;
+  assert_ok(ml_bounce_get_stats(pool, &stats));
+  return stats;
+}
+
+ml_bounce_stats cache_stats_of(ml_bounce_policy pool, ml_device device) {
+  ml_bounce_stats stats;
+  assert_ok(ml_bounce_cache_get_stats(pool, device, &stats));
+  return stats;
+}
+
+ml_region new_region(ml_device device, uint64_t bytes) {
+  ml_region region;
+  assert_ok(ml_managed_allocate(device, bytes, NULL, &region));
+  return region;
+}
+
 /* The stream waits for endless work on another device, which closing that device abandons. */
 gate block_stream(ml_stream stream) {
-  ml_device device = open_host();
+  ml_device device =
+      open_device((ml_device_config){.backend = backend_of(ml_stream_device(stream))});
   assert_ok(ml_stream_launch(ml_default_stream(device), HOUR));
   assert_ok(ml_stream_wait(stream, event_on(ml_default_stream(device))));
   return (gate){device};
 }
 
-void lift_gate(gate closed) { assert_ok(ml_device_close(closed.device)); }
+void lift_gate(gate closed) {
+  if (strcmp(backend_of(closed.device), "sim") == 0) assert_ok(ml_virtual_sleep(0, HOUR));
+  assert_ok(ml_device_close(closed.device));
+}
 
 static void forget_events(void) {
   for (size_t i = 0; i < event_count; i++) {
@@ -230,8 +296,20 @@ uint64_t random_size(uint64_t *seed, unsigned bits) {
   return 1 + random_below(seed, bound);
 }
 
+/* Before a test and not after it, so that programs end with buffers kept, as a user's do. */
+static void empty_bounce_pools(void) {
+  assert_ok(ml_bounce_set_buffer_size(BUFFER_SIZE));
+  FOR_EACH_BOUNCE_POOL(pool) {
+    assert_ok(ml_bounce_cache_set_cap(pool, ML_BOUNCE_DEFAULT_CAP));
+    assert_ok(ml_bounce_cache_clear(pool));
+    assert_ok(ml_bounce_clear(pool, NULL));
+    assert_ok(ml_bounce_reset_stats(pool));
+  }
+}
+
 static void run_case(void **state) {
   const test_case *chosen = *state;
+  empty_bounce_pools();
   if (chosen->plain_body)
     chosen->plain_body();
   else
@@ -242,6 +320,7 @@ static int clean_up(void **state) {
   (void)state;
   ml_interrupt(false);
   ml_set_current_profiler(NULL);
+  ml_set_current_device(ML_NO_DEVICE);
   ml_error_context_reset();
   while (device_count > 0) ml_device_close(devices[--device_count]);
   while (profiler_count > 0) ml_profiler_destroy(profilers[--profiler_count]);

@@ -1,6 +1,6 @@
 /* What every C test shares. A test registers itself, and support.c has the main function, which
  * takes an optional pattern such as "*peak*". Devices and profilers from the helpers below are
- * released after each test. */
+ * released after each test, and each test starts with empty bounce pools. */
 #ifndef SPEC_SUPPORT_H
 #define SPEC_SUPPORT_H
 
@@ -14,6 +14,10 @@
 #include <cmocka.h>
 
 #include "memlab/memlab.h"
+
+#ifdef HAS_FAKE_CUDA
+#include "fake_cuda.h"
+#endif
 
 #define KIB (UINT64_C(1) << 10)
 #define MIB (UINT64_C(1) << 20)
@@ -31,21 +35,35 @@
   __attribute__((constructor)) static void register_##name(void) { add_test(#name, name); }        \
   static void name(void)
 
-/* Runs once for each registered policy on the backend, with both named in `config`. */
-#define TEST_EVERY_POLICY(backend, name)                                                           \
+/* Runs once for each registered policy on each backend, with both named in `config`. */
+#define TEST_EVERY_POLICY(backends, name)                                                          \
   static void name(ml_device_config config);                                                       \
   __attribute__((constructor)) static void register_##name(void) {                                 \
-    add_policy_tests(#name, name, backend);                                                        \
+    add_policy_tests(#name, name, backends);                                                       \
   }                                                                                                \
   static void name(ml_device_config config)
 
-#define EVERY_BACKEND NULL
+/* Runs once on each backend, which is named in `config`. */
+#define TEST_ON(backends, name)                                                                    \
+  static void name(ml_device_config config);                                                       \
+  __attribute__((constructor)) static void register_##name(void) {                                 \
+    add_backend_tests(#name, name, backends);                                                      \
+  }                                                                                                \
+  static void name(ml_device_config config)
+
+/* `cuda` is among these only if the fake driver was built. */
+#define EVERY_BACKEND "sim host cuda"
+#define REAL_MEMORY "host cuda"
+#define MANAGED_MEMORY "sim cuda"
 
 void add_test(const char *name, void (*body)(void));
-void add_policy_tests(const char *name, void (*body)(ml_device_config), const char *backend);
+void add_policy_tests(const char *name, void (*body)(ml_device_config), const char *backends);
+void add_backend_tests(const char *name, void (*body)(ml_device_config), const char *backends);
 
 #define assert_status(call, expected) check_status(call, expected, #call, __FILE__, __LINE__)
 #define assert_ok(call) check_status(call, ML_OK, #call, __FILE__, __LINE__)
+#define assert_each_status(results, expected)                                                      \
+  check_each_status(results, COUNT_OF(results), expected, __FILE__, __LINE__)
 #define assert_error_mentions(text) check_error_mentions(text, __FILE__, __LINE__)
 
 #define assert_counters(device, current, peak, allocs, frees)                                      \
@@ -59,6 +77,8 @@ void add_policy_tests(const char *name, void (*body)(ml_device_config), const ch
 
 void check_status(ml_status actual, ml_status expected, const char *call, const char *file,
                   int line);
+void check_each_status(const ml_status *results, size_t count, ml_status expected, const char *file,
+                       int line);
 void check_error_mentions(const char *text, const char *file, int line);
 
 /* The relations that hold within every snapshot. */
@@ -79,8 +99,28 @@ bool is_complete(ml_event event);
 ml_counters counters_of(ml_device device);
 ml_pool_stats stats_of(ml_device device);
 ml_block_info info_of(ml_device device, ml_block block);
+const char *backend_of(ml_device device);
 
-/* Holds up a host stream until the gate is lifted, so that no test has to outrun real work. */
+#define BUFFER_SIZE (64 * KIB) /* As each test starts. */
+
+#define FOR_EACH_BOUNCE_POOL(pool)                                                                 \
+  for (ml_bounce_policy pool = 0; ml_bounce_policy_name(pool); (pool)++)
+
+ml_buffer get_buffer(ml_bounce_policy pool, ml_device device);
+ml_buffer try_get_buffer(ml_bounce_policy pool, ml_device device);
+ml_bounce_stats bounce_stats_of(ml_bounce_policy pool);
+ml_bounce_stats cache_stats_of(ml_bounce_policy pool, ml_device device);
+ml_region new_region(ml_device device, uint64_t bytes);
+
+#define assert_buffers(stats, free, in_use, in_flight)                                             \
+  do {                                                                                             \
+    ml_bounce_stats actual = stats;                                                                \
+    assert_int_equal(actual.num_free_buffers, free);                                               \
+    assert_int_equal(actual.num_in_use, in_use);                                                   \
+    assert_int_equal(actual.num_in_flight, in_flight);                                             \
+  } while (0)
+
+/* Holds up a stream until the gate is lifted, so that no test has to outrun real work. */
 typedef struct gate {
   ml_device device;
 } gate;

@@ -225,23 +225,26 @@ TEST_EVERY_POLICY(EVERY_BACKEND, a_random_workload_agrees_with_the_model_at_ever
   for (uint64_t seed = 0; seed < SEEDS; seed++) run_seed(config, seed);
 }
 
-static void run_with_options(const char *policy, const char *options) {
-  for (size_t i = 0; ml_backend_name(i); i++) {
-    ml_device_config config = {.backend = ml_backend_name(i), .policy = policy, .options = options};
-    for (uint64_t seed = SEEDS; seed < SEEDS + 3; seed++) run_seed(config, seed);
-  }
+static void run_with_options(ml_device_config config, const char *policy, const char *options) {
+  config.policy = policy;
+  config.options = options;
+  for (uint64_t seed = SEEDS; seed < SEEDS + 3; seed++) run_seed(config, seed);
 }
 
-TEST(it_agrees_under_a_high_split_ceiling) { run_with_options("caching", "split_ceiling:8MiB"); }
-
-TEST(it_agrees_under_a_low_split_ceiling) { run_with_options("caching", "split_ceiling:64KiB"); }
-
-TEST(it_agrees_under_pytorchs_largest_split) {
-  run_with_options("pytorch", "max_split_size_mb:21,max_non_split_rounding_mb:24");
+TEST_ON(EVERY_BACKEND, it_agrees_under_a_high_split_ceiling) {
+  run_with_options(config, "caching", "split_ceiling:8MiB");
 }
 
-TEST(it_agrees_under_pytorchs_rounding) {
-  run_with_options("pytorch", "roundup_power2_divisions:[1:8,4:2,>:4]");
+TEST_ON(EVERY_BACKEND, it_agrees_under_a_low_split_ceiling) {
+  run_with_options(config, "caching", "split_ceiling:64KiB");
+}
+
+TEST_ON(EVERY_BACKEND, it_agrees_under_pytorchs_largest_split) {
+  run_with_options(config, "pytorch", "max_split_size_mb:21,max_non_split_rounding_mb:24");
+}
+
+TEST_ON(EVERY_BACKEND, it_agrees_under_pytorchs_rounding) {
+  run_with_options(config, "pytorch", "roundup_power2_divisions:[1:8,4:2,>:4]");
 }
 
 /* Random sizes almost never make a tie. */
