@@ -130,3 +130,46 @@ TEST(a_thread_with_no_context_frees_what_a_closed_device_pinned) {
   run_threads(1, free_everything, &region);
   assert_int_equal(fake_cuda_live(NULL), resources);
 }
+
+typedef struct waiter {
+  ml_stream stream;
+  ml_buffer buffer;
+  ml_buffer_copy copy;
+  ml_region region;
+} waiter;
+
+static void download_and_wait(void *context, size_t thread) {
+  (void)thread;
+  const waiter *self = context;
+  ml_status status = ml_buffer_download(&self->buffer, self->stream, &self->copy);
+  if (status != ML_OK) assert_status(status, ML_INVALID_DEVICE);
+}
+
+static void free_and_wait(void *context, size_t thread) {
+  (void)thread;
+  ml_status status = ml_region_free(((const waiter *)context)->region);
+  if (status != ML_OK && status != ML_INVALID_BLOCK) assert_status(status, ML_INVALID_DEVICE);
+}
+
+/* The pause lets the call begin to wait. If it has not, the test passes without showing much. */
+static void close_under(thread_body *call) {
+  ml_device device = open_card(0);
+  waiter self = {new_stream(device),
+                 get_buffer(ML_BOUNCE_PAGE_ALIGNED, device),
+                 {.block = allocate(device, 1), .bytes = 1},
+                 new_region(device, 1)};
+  assert_ok(ml_stream_launch(self.stream, HOUR));
+  team caller;
+  start_threads(&caller, 1, call, &self);
+  assert_ok(ml_real_sleep(20 * MILLISECOND));
+  assert_ok(ml_device_close(device));
+  join_threads(&caller);
+  assert_ok(ml_buffer_release(&self.buffer));
+  assert_int_equal(fake_cuda_live(NULL), 0);
+}
+
+TEST(closing_a_device_ends_a_copy_to_ordinary_memory_that_waits_for_it) {
+  close_under(download_and_wait);
+}
+
+TEST(closing_a_device_ends_a_free_that_waits_for_it) { close_under(free_and_wait); }
