@@ -257,14 +257,21 @@ end)
 local RELAY = [[
   local ml = require "memlab"
   local gpu, size = ml.device { policy = "direct" }, tonumber(arg[1])
+  local block = gpu:alloc(size)
   for _, policy in ipairs(ml.bounce.policies()) do
-    local block, options = gpu:alloc(size), { policy = policy, threads = 4 }
+    local options = { policy = policy, threads = 4 }
+    gpu:fill(block, 0)
     assert(gpu:read_file(block, "data", options).bytes == size)
     assert(os.remove "data")
     assert(gpu:write_file(block, "data", options).bytes == size)
-    gpu:free(block)
   end
 ]]
+
+-- OpenSSL is several times as fast, where it is installed.
+local function sha256()
+  local output = folder:run("openssl dgst -sha256 data || sha256sum data").stdout
+  return assert(output:match(("%x"):rep(64)))
+end
 
 local function relay(size, command)
   local file, noise = assert(io.open(folder.path .. "/data", "wb")), device.noise(MiB + 7)
@@ -272,11 +279,10 @@ local function relay(size, command)
     assert(file:write((("%16d"):format(offset) .. noise):sub(1, math.min(MiB, size - offset))))
   end
   assert(file:close())
-  local checksum = folder:run("sha256sum data").stdout
-  assert.matches("^%x+  data\n$", checksum)
+  local checksum = sha256()
   local child = folder:run(("%s %d"):format(command, size), RELAY)
   assert.equal(0, child.status, child.stderr)
-  assert.equal(checksum, folder:run("sha256sum data").stdout)
+  assert.equal(checksum, sha256())
 end
 
 local function relays(command)

@@ -1,6 +1,7 @@
 -- From CUPTI's records to figures. A record is its kind, value, address, source, destination and
 -- flags. The kinds are 1 for bytes to a device, 2 for bytes to the host, 3 for a host fault, 4 for
 -- device faults and 8 for bytes between devices. The flag 4 marks an eviction.
+local build = require "spec.support.build"
 local fake = require "spec.support.fake"
 local shell = require "spec.support.shell"
 
@@ -53,15 +54,16 @@ fake.describe("CUPTI's records", function()
   end)
 
   it("all count, though they fill many buffers and their region has been freed", function()
-    local stats = fake.call(function(ml, driver)
+    local count = build.is_sanitized and 100 or 40000 -- There, the fake's queue grows too slowly.
+    local stats = fake.call(function(ml, driver, records)
       local region = ml.managed.allocate "2MiB"
-      for _ = 1, 40000 do
+      for _ = 1, records do
         driver.cupti_queue(3, 1, region:start(), 0, 0, 0)
       end
       region:free()
       return ml.device():managed_stats()
-    end)
-    assert.same(figures(0, { host_faults = 40000 }), stats)
+    end, {}, count)
+    assert.same(figures(0, { host_faults = count }), stats)
   end)
 
   it("count from the last reset, or from when the device was opened", function()

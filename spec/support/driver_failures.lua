@@ -61,6 +61,13 @@ local function use_managed(gpu)
   ml.managed.allocate(gpu, 1)
 end
 
+local function abandon_work(gpu)
+  local stream = gpu:stream()
+  stream:launch "1h"
+  stream:destroy()
+  gpu:close()
+end
+
 local function use_every_part(path, profiler, buffers)
   ml.hardware()
   local gpu = ml.device {}
@@ -73,9 +80,7 @@ local function use_every_part(path, profiler, buffers)
   profiler:events()
   use_bounce(gpu, path, buffers)
   use_managed(gpu)
-  local abandoned = gpu:stream()
-  abandoned:launch "1h"
-  abandoned:destroy()
+  abandon_work(ml.device { managed_memory = false })
 end
 
 -- Every error on the way, the tidying included, and how many frees were refused quietly.
@@ -88,9 +93,10 @@ local function use_and_tidy(path)
 
   try(use_every_part, path, profiler, buffers)
   try(profiler.stop, profiler)
-  for _, gpu in ipairs(ml.devices()) do
-    try(gpu.check, gpu)
-    try(gpu.close, gpu)
+  local devices = ml.devices()
+  for i = #devices, 1, -1 do -- The others' frees would wait for the newest one's long launch.
+    try(devices[i].check, devices[i])
+    try(devices[i].close, devices[i])
   end
   try(profiler.clear, profiler)
   if buffers[1] and not buffers[1]:is_released() then

@@ -20,7 +20,7 @@ function fake.command(arguments, variables)
     words[#words + 1] = ("%s=%s"):format(name, value)
   end
   -- A child that hangs, as behind a launch of an hour, must not hang the suite.
-  local limited = shell.quote { "timeout", "--foreground", "--signal=KILL", "10m", shell.memlab }
+  local limited = shell.quote { "timeout", "--foreground", "--signal=KILL", "5m", shell.memlab }
   return ("%s %s %s"):format(shell.quote(words), limited, arguments)
 end
 
