@@ -4,7 +4,8 @@
 
 #include "churn.h"
 
-enum { PAIRS = 200000, MOST_MUTEX_PAIRS = 3 };
+/* A sample is far shorter than a time slice, so that few of them include another process. */
+enum { PAIRS = 10000, MOST_MUTEX_PAIRS = 3 };
 
 static void lock_and_unlock(ml_bounce_policy pool, ml_device device) {
   (void)pool, (void)device;
