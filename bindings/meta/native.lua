@@ -23,6 +23,7 @@
 ---@class memlab.InternalManaged
 ---@field allocate fun(device: memlab.Device, size: memlab.Size, options: any): memlab.Region
 ---@field add fun(sum: memlab.Region, left: memlab.Region, right: memlab.Region, ...: any)
+---@field managed_stats fun(device: memlab.Device): memlab.ManagedStats Without waiting.
 ---@field set_device_finder fun(find: fun(op: string, name: any): memlab.Device)
 
 ---@class memlab.Internal

@@ -176,7 +176,8 @@ static int settings(lua_State *L) {
   mlua_set_number(L, "capacity", (double)config.capacity);
   mlua_set_number(L, "overhead", (double)config.overhead);
   if (config.limit) mlua_set_number(L, "limit", (double)config.limit);
-  if (config.fault_latency) mlua_set_number(L, "fault_latency", (double)config.fault_latency);
+  if (config.fault_latency && config.fault_latency != ML_DEFAULT_FAULT_LATENCY)
+    mlua_set_number(L, "fault_latency", (double)config.fault_latency);
   if (strcmp(config.backend, "cuda") == 0) mlua_set_number(L, "index", config.index);
   mlua_set_boolean(L, "unified", config.unified);
   mlua_set_boolean(L, "can_adopt", !config.cannot_adopt);

@@ -107,14 +107,17 @@ static int resident_bytes(lua_State *L) {
   return 1;
 }
 
-static int managed_stats(lua_State *L) {
+static int push_stats(lua_State *L, ml_status read(ml_device device, ml_managed_stats *stats)) {
   ml_managed_stats stats;
-  mlua_check(L, ml_get_managed_stats(mlua_check_device(L, 1), &stats));
+  mlua_check(L, read(mlua_check_device(L, 1), &stats));
   lua_newtable(L);
 #define SET_MEASURED(name) push_figure(L, stats.name), lua_setfield(L, -2, #name);
   ML_MANAGED_STATS_FIELDS(SET_MEASURED)
   return 1;
 }
+
+static int managed_stats(lua_State *L) { return push_stats(L, ml_get_managed_stats); }
+static int peek_managed_stats(lua_State *L) { return push_stats(L, ml_peek_managed_stats); }
 
 static int reset_managed_stats(lua_State *L) {
   mlua_check(L, ml_reset_managed_stats(mlua_check_device(L, 1)));
@@ -149,7 +152,8 @@ static int to_string(lua_State *L) {
 
 void mlua_add_region(lua_State *L) {
   static const mlua_function api[] = {{"free", free_any}, {0}};
-  static const mlua_function internal[] = {{"allocate", allocate}, {0}};
+  static const mlua_function internal[] = {
+      {"allocate", allocate}, {"managed_stats", peek_managed_stats}, {0}};
   static const mlua_function of_device[] = {{"managed_stats", managed_stats},
                                             {"reset_managed_stats", reset_managed_stats},
                                             {"regions", regions},

@@ -32,6 +32,15 @@ ml_status ml_bounce_cache_clear(ml_bounce_policy policy) {
   ML_RETURN_WITH_POOL("cache_clear", policy, pool, dissolve_all(pool));
 }
 
+void ml_dissolve_closed_caches(ml_bounce_pool *pool) {
+  for (cache **link = &caches[pool->policy]; *link;) {
+    if ((*link)->device == ML_NO_DEVICE || ml_is_open((*link)->device))
+      link = &(*link)->next;
+    else
+      dissolve(pool, link);
+  }
+}
+
 static void end_thread(void *unused) {
   (void)unused;
   for (unsigned policy = 0; policy < ML_BOUNCE_POLICY_COUNT; policy++)
@@ -45,14 +54,11 @@ static ml_status find_cache(ml_bounce_pool *pool, ml_device device, ml_shelf **s
   if (device == ML_NO_DEVICE) device = ml_current_device();
   if (device != ML_NO_DEVICE && !ml_is_open(device)) return ml_fail_no_device(device);
   cache **link = &caches[pool->policy];
-  while (*link && (*link)->device != device) {
-    if ((*link)->device == ML_NO_DEVICE || ml_is_open((*link)->device))
-      link = &(*link)->next;
-    else
-      dissolve(pool, link);
-  }
+  while (*link && (*link)->device != device) link = &(*link)->next;
 
   if (!*link) {
+    ml_dissolve_closed_caches(pool);
+    for (link = &caches[pool->policy]; *link;) link = &(*link)->next;
     pthread_once(&once, create_exit_key);
     if (pthread_setspecific(exit_key, caches) == 0) *link = malloc(sizeof **link);
     if (!*link) return ml_fail_no_host_memory();

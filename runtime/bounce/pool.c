@@ -100,6 +100,7 @@ static ml_status get(ml_bounce_pool *pool, ml_device device, ml_buffer *buffer) 
   ML_TRY(ml_require(buffer));
   ML_TRY(ml_read_buffer_size(&size));
   ML_TRY(ml_find_pinner(pool->policy, device, &pinner));
+  if (!pool->shelf.free) ml_dissolve_closed_caches(pool);
   ML_TRY(ml_bounce_pool_draw(pool, pinner, size, &record));
   *buffer = ml_bounce_pool_lease(pool, record);
   return ML_OK;
@@ -128,6 +129,7 @@ ml_status ml_bounce_allocate(ml_bounce_policy policy, ml_device device, uint64_t
 static ml_status clear(ml_bounce_policy policy, uint64_t *bytes) {
   ml_bounce_pool *pool;
   ML_TRY(ml_bounce_pool_lock(policy, &pool));
+  ml_dissolve_closed_caches(pool);
   ml_shelf_poll(&pool->shelf);
   if (bytes) *bytes = pool->shelf.stats.num_free_buffers * pool->shelf.stats.buffer_size;
   ml_shelf_shrink(&pool->shelf, 0);
@@ -145,8 +147,13 @@ ml_status ml_give_shelf_stats(ml_shelf *shelf, ml_bounce_stats *stats, size_t si
   return ml_give_sized(stats, size, &figures, sizeof figures);
 }
 
+static ml_status give_stats(ml_bounce_pool *pool, ml_bounce_stats *stats, size_t size) {
+  ml_dissolve_closed_caches(pool);
+  return ml_give_shelf_stats(&pool->shelf, stats, size);
+}
+
 ml_status ml_bounce_get_stats_sized(ml_bounce_policy policy, ml_bounce_stats *stats, size_t size) {
-  ML_RETURN_WITH_POOL("bounce_stats", policy, pool, ml_give_shelf_stats(&pool->shelf, stats, size));
+  ML_RETURN_WITH_POOL("bounce_stats", policy, pool, give_stats(pool, stats, size));
 }
 
 static ml_status reset_stats(ml_bounce_stats *stats) {

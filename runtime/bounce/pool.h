@@ -41,6 +41,9 @@ ml_status ml_bounce_pool_draw(ml_bounce_pool *pool, ml_pinner pinner, uint64_t s
 
 ml_buffer ml_bounce_pool_lease(ml_bounce_pool *pool, ml_buffer_record *record);
 
+/* Only the calling thread's, since no other may touch its list. */
+void ml_dissolve_closed_caches(ml_bounce_pool *pool);
+
 ml_status ml_give_shelf_stats(ml_shelf *shelf, ml_bounce_stats *stats, size_t size);
 
 #endif

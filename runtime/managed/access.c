@@ -121,6 +121,8 @@ static ml_status check_operand(const ml_view *view, const ml_addition *addition,
 
 static ml_status add(const ml_view *sum, ml_region left_region, ml_region right_region,
                      ml_dtype dtype, ml_stream stream) {
+  if (!ml_dtype_name(dtype))
+    return ml_fail(ML_INVALID_ARGUMENT, "%u is not a dtype", (unsigned)dtype);
   if (dtype != ML_I32 && dtype != ML_I64 && dtype != ML_F32 && dtype != ML_F64)
     return ml_fail(ML_NOT_SUPPORTED, "only i32, i64, f32 and f64 can be added");
   ml_view left, right;

@@ -32,6 +32,10 @@ static ml_status read_stats(ml_backend *backend, ml_managed_stats *result, size_
 
 ml_status ml_get_managed_stats_sized(ml_device device, ml_managed_stats *stats, size_t size) {
   ML_TRY(ml_finish("managed_stats", await_counts(device)));
+  return ml_peek_managed_stats_sized(device, stats, size);
+}
+
+ml_status ml_peek_managed_stats_sized(ml_device device, ml_managed_stats *stats, size_t size) {
   ML_RETURN_LOCKED("managed_stats", device, slot, read_stats(slot->pool->backend, stats, size));
 }
 

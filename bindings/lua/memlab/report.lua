@@ -56,7 +56,7 @@ function report.of_device(session, device, is_closing)
     counters = device:counters(),
     tags = tables.as_object(device:tags()),
     torch_stats = chosen.policy == "pytorch" and native.internal.torch_stats(device) or nil,
-    managed_stats = has_managed and device:managed_stats(),
+    managed_stats = has_managed and native.internal.managed.managed_stats(device),
     managed_bytes = has_managed and managed_bytes(device),
   }
 end

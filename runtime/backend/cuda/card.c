@@ -16,6 +16,7 @@ static const char *const kernel_names[ML_KERNEL_COUNT] = {"spin", "touch", "copy
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ml_card cards[ML_MAX_CARDS];
+static _Atomic uint64_t visiting_cards; /* A bit for each. */
 
 ml_card *ml_card_at(uint32_t index) { return &cards[index]; }
 
@@ -120,11 +121,39 @@ ml_status ml_card_leave(ml_card *card) {
   ml_status status = ML_OK;
   pthread_mutex_lock(&lock);
   if (--card->devices == 0 && card->module) {
-    ML_IN_CONTEXT(card, status, ML_CUDA_RELEASE(ModuleUnload, card->module));
+    ML_RELEASE_IN_CONTEXT(card, status, ML_CUDA_RELEASE(ModuleUnload, card->module));
     card->module = NULL;
   }
   pthread_mutex_unlock(&lock);
   ML_FINALLY(status, ml_card_release(card));
+  return status;
+}
+
+void ml_card_note_visit(const ml_card *visitor) { visiting_cards |= UINT64_C(1) << visitor->index; }
+
+static ml_status await_card(ml_card *card) {
+  pthread_mutex_lock(&lock);
+  bool has_context = card->users > 0;
+  card->users += has_context;
+  pthread_mutex_unlock(&lock);
+  if (!has_context) return ML_OK;
+  ml_status status;
+  ML_RELEASE_IN_CONTEXT(card, status,
+                        ml_cuda_check_release("cuCtxSynchronize", ml_cuda.CtxSynchronize()));
+  ML_FINALLY(status, ml_card_release(card));
+  return status;
+}
+
+ml_status ml_card_await_visitors(const ml_card *card) {
+  static pthread_mutex_t awaiting =
+      PTHREAD_MUTEX_INITIALIZER; /* From unmarking until it is idle. */
+  ml_status status = ML_OK;
+  uint64_t own = UINT64_C(1) << card->index;
+  pthread_mutex_lock(&awaiting);
+  for (uint64_t others = atomic_fetch_and(&visiting_cards, own) & ~own; others;
+       others &= others - 1)
+    ML_FINALLY(status, await_card(&cards[__builtin_ctzll(others)]));
+  pthread_mutex_unlock(&awaiting);
   return status;
 }
 

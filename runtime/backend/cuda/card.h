@@ -57,6 +57,23 @@ ml_status ml_card_leave(ml_card *card);
     ML_FINALLY(status, ML_CUDA_RELEASE(CtxPopCurrent, &ml_popped));                                \
   } while (0)
 
+/* The same for giving something back, which is worth a second try at making the context current. */
+#define ML_RELEASE_IN_CONTEXT(card, status, expression)                                            \
+  do {                                                                                             \
+    bool ml_has_run = false;                                                                       \
+    ML_IN_CONTEXT(card, status, (ml_has_run = true, (expression)));                                \
+    if (ml_has_run) break;                                                                         \
+    char *ml_push_cause = ml_take_cause();                                                         \
+    ml_status ml_second_status;                                                                    \
+    ML_IN_CONTEXT(card, ml_second_status, expression);                                             \
+    ml_restore_cause(ml_push_cause);                                                               \
+  } while (0)
+
+/* Freeing memory waits for its own card's work at most. So a card that is given work on another's
+ * memory says so, and whoever frees any first waits for such cards. */
+void ml_card_note_visit(const ml_card *visitor);
+ml_status ml_card_await_visitors(const ml_card *card);
+
 /* In the card's context. `threads` is how many the kernel can use. */
 ml_status ml_card_launch(ml_card *card, ml_kernel kernel, uint64_t threads, CUstream stream,
                          void **arguments);

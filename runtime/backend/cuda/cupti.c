@@ -147,16 +147,12 @@ static void collect(void) {
   note_dropped_records(NULL, 0);
 }
 
-ml_card_counts ml_cupti_peek(uint32_t card) {
+ml_card_counts ml_cupti_read(uint32_t card) {
+  collect();
   pthread_mutex_lock(&lock);
   ml_card_counts counts = {has_records, losses, totals[card]};
   pthread_mutex_unlock(&lock);
   return counts;
-}
-
-ml_card_counts ml_cupti_read(uint32_t card) {
-  collect();
-  return ml_cupti_peek(card);
 }
 
 ml_status ml_cupti_watch(uint64_t start, uint64_t bytes, uint32_t card) {

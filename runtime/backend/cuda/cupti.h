@@ -13,9 +13,8 @@ typedef struct ml_card_counts {
 /* After the driver has loaded. Tries once; later calls give the same reason. */
 ml_status ml_cupti_start(void);
 
-/* A card's counts since the start. The first asks CUPTI for what it still holds. */
+/* A card's counts since the start, with those that CUPTI was still holding. */
 ml_card_counts ml_cupti_read(uint32_t card);
-ml_card_counts ml_cupti_peek(uint32_t card);
 
 /* The host's faults name only an address, so these say whose that is. */
 ml_status ml_cupti_watch(uint64_t start, uint64_t bytes, uint32_t card);

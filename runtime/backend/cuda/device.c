@@ -44,7 +44,7 @@ static ml_status plan_device(ml_device_config *config, ml_cuda_device *device) {
 
   device->card = ml_card_at(config->index);
   device->capacity = config->capacity;
-  device->counts_at_reset = ml_cupti_peek(config->index);
+  device->counts_at_reset = ml_cupti_read(config->index);
   return ml_usable_capacity(config, &device->unused);
 }
 

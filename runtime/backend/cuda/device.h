@@ -59,7 +59,7 @@ static inline CUmemLocation ml_cuda_location(const ml_backend *place) {
 #define ML_NOTE_IN_CONTEXT(device, expression)                                                     \
   do {                                                                                             \
     ml_status ml_noted_status;                                                                     \
-    ML_IN_CONTEXT((device)->card, ml_noted_status, expression);                                    \
+    ML_RELEASE_IN_CONTEXT((device)->card, ml_noted_status, expression);                            \
     ml_backend_note(&(device)->base, ml_noted_status);                                             \
   } while (0)
 

@@ -21,6 +21,7 @@
   X(DevicePrimaryCtxRelease, 11000)                                                                \
   X(CtxPushCurrent, 4000)                                                                          \
   X(CtxPopCurrent, 4000)                                                                           \
+  X(CtxSynchronize, 2000)                                                                          \
   X(MemGetInfo, 3020)                                                                              \
   X(MemAlloc, 3020)                                                                                \
   X(MemFree, 3020)                                                                                 \

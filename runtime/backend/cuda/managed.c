@@ -60,10 +60,16 @@ static ml_status allocate(ml_backend *backend, uint64_t bytes, const ml_managed_
   return status;
 }
 
+static ml_status free_pages(const ml_managed *memory) {
+  ml_status status;
+  ML_RELEASE_IN_CONTEXT(owner_of(memory)->card, status, ML_CUDA_RELEASE(MemFree, memory->start));
+  return status;
+}
+
 static ml_status free_region(ml_managed *memory) {
   ml_card *card = owner_of(memory)->card;
-  ml_status status;
-  ML_IN_CONTEXT(card, status, ML_CUDA_RELEASE(MemFree, memory->start));
+  ml_status status = ml_card_await_visitors(card);
+  ML_FINALLY(status, free_pages(memory));
   ml_cupti_unwatch(memory->start);
   card->managed_bytes -= memory->size;
   free(memory);
@@ -104,21 +110,30 @@ static ml_status ask(ml_extent extent, ml_advice advice, ml_backend *place, bool
   ML_RETURN_IN_CONTEXT(owner_of(extent.memory), read_advice(extent, advice, place, holds));
 }
 
+/* Passes on the status of work that a queue was given on an allocation. */
+static ml_status worked_on(const ml_managed *memory, const ml_cuda_queue *queue, ml_status status) {
+  if (queue->device->card != owner_of(memory)->card) ml_card_note_visit(queue->device->card);
+  return status;
+}
+
 static ml_status attach(ml_managed *memory, ml_attachment attachment, ml_queue *queue) {
   ml_cuda_queue *on = ml_cuda_queue_of(queue);
-  ML_RETURN_IN_CONTEXT(on->device, ml_cuda_submitted(on, ML_CUDA(StreamAttachMemAsync, on->stream,
-                                                                 memory->start, 0, attachment)));
+  ML_RETURN_IN_CONTEXT(on->device,
+                       worked_on(memory, on,
+                                 ml_cuda_submitted(on, ML_CUDA(StreamAttachMemAsync, on->stream,
+                                                               memory->start, 0, attachment))));
 }
 
 static ml_status prefetch(ml_extent extent, ml_backend *place, ml_queue *queue) {
   ml_cuda_queue *on = ml_cuda_queue_of(queue);
-  ML_RETURN_IN_CONTEXT(on->device,
-                       ml_cuda_submitted(on, ML_CUDA(MemPrefetchAsync, extent.start, extent.size,
-                                                     ml_cuda_location(place), 0, on->stream)));
+  ML_RETURN_IN_CONTEXT(
+      on->device,
+      worked_on(extent.memory, on,
+                ml_cuda_submitted(on, ML_CUDA(MemPrefetchAsync, extent.start, extent.size,
+                                              ml_cuda_location(place), 0, on->stream))));
 }
 
-static ml_status launch(ml_queue *queue, ml_kernel kernel, uint64_t threads, void **arguments) {
-  ml_cuda_queue *on = ml_cuda_queue_of(queue);
+static ml_status launch(ml_cuda_queue *on, ml_kernel kernel, uint64_t threads, void **arguments) {
   ML_RETURN_IN_CONTEXT(on->device,
                        ml_cuda_submitted(on, ml_card_launch(on->device->card, kernel, threads,
                                                             on->stream, arguments)));
@@ -135,22 +150,26 @@ static ml_status touch_from_host(const ml_walk *walk) {
 }
 
 static ml_status touch(ml_managed *memory, const ml_walk *walk, ml_queue *queue) {
-  (void)memory;
   if (!queue) return touch_from_host(walk);
+  ml_cuda_queue *on = ml_cuda_queue_of(queue);
   ml_walk plan = *walk;
   uint32_t writes = walk->writes;
-  return launch(queue, ML_TOUCH_KERNEL, walk->batch,
-                (void *[]){&plan.first, &plan.last, &plan.count, &plan.stride, &plan.key,
-                           &plan.mask, &plan.shift, &writes});
+  void *arguments[] = {&plan.first, &plan.last, &plan.count, &plan.stride,
+                       &plan.key,   &plan.mask, &plan.shift, &writes};
+  return worked_on(memory, on, launch(on, ML_TOUCH_KERNEL, walk->batch, arguments));
 }
 
 static ml_status add(const ml_addition *addition, ml_queue *queue) {
+  ml_cuda_queue *on = ml_cuda_queue_of(queue);
   ml_addition terms = *addition;
   uint64_t size = ml_dtype_size(terms.dtype), count = terms.sum.size / size;
   uint32_t is_float = terms.dtype == ML_F32 || terms.dtype == ML_F64;
-  return launch(queue, ML_ADD_KERNEL, count,
-                (void *[]){&terms.sum.start, &terms.left.start, &terms.right.start, &count, &size,
-                           &is_float});
+  void *arguments[] = {&terms.sum.start, &terms.left.start, &terms.right.start, &count, &size,
+                       &is_float};
+  ml_status status = launch(on, ML_ADD_KERNEL, count, arguments);
+  worked_on(terms.left.memory, on, status);
+  worked_on(terms.right.memory, on, status);
+  return worked_on(terms.sum.memory, on, status);
 }
 
 /* A kernel moves the bytes between the region and the window. One of `to` and `from` is null. */

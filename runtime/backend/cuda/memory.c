@@ -43,6 +43,7 @@ ml_status ml_cuda_allocate(ml_backend *backend, uint64_t bytes, uint64_t *addres
 
 void ml_cuda_release(ml_backend *backend, uint64_t address, uint64_t bytes) {
   ml_cuda_device *device = ml_cuda_device_of(backend);
+  ml_backend_note(backend, ml_card_await_visitors(device->card));
   ML_NOTE_IN_CONTEXT(device, ML_CUDA_RELEASE(MemFree, address));
   give_room_back(device, bytes);
 }
@@ -102,6 +103,7 @@ static ml_status map(ml_backend *backend, uint64_t address, uint64_t bytes) {
 
 static void unmap(ml_backend *backend, uint64_t address, uint64_t bytes) {
   ml_cuda_device *device = ml_cuda_device_of(backend);
+  ml_backend_note(backend, ml_card_await_visitors(device->card));
   ML_NOTE_IN_CONTEXT(device, ML_CUDA_RELEASE(MemUnmap, address, bytes));
   give_room_back(device, bytes);
 }

@@ -4,7 +4,7 @@
 static ml_status free_memory(uint32_t index, void *memory) {
   ml_card *card = ml_card_at(index);
   ml_status status;
-  ML_IN_CONTEXT(card, status, ML_CUDA_RELEASE(MemFreeHost, memory));
+  ML_RELEASE_IN_CONTEXT(card, status, ML_CUDA_RELEASE(MemFreeHost, memory));
   ML_FINALLY(status, ml_card_release(card));
   return status;
 }
@@ -12,7 +12,7 @@ static ml_status free_memory(uint32_t index, void *memory) {
 static ml_status unpin(uint32_t index, void *memory) {
   ml_card *card = ml_card_at(index);
   ml_status status;
-  ML_IN_CONTEXT(card, status, ML_CUDA_RELEASE(MemHostUnregister, memory));
+  ML_RELEASE_IN_CONTEXT(card, status, ML_CUDA_RELEASE(MemHostUnregister, memory));
   ML_FINALLY(status, ml_card_release(card));
   return status;
 }

@@ -69,7 +69,7 @@ static void complete_up_to(ml_cuda_queue *self, uint64_t ticket) {
     done->next = self->spare;
     self->spare = done;
   }
-  ml_atomic_lift(&self->completed, ticket);
+  self->completed = ml_max(self->completed, ticket);
 }
 
 static void complete_all(ml_cuda_queue *self) {
@@ -129,6 +129,8 @@ ml_status ml_cuda_copy(ml_queue *queue, const ml_transfer *transfer) {
   if (has_host_block) ML_TRY(ml_range_hold(far, transfer->bytes));
   ml_status status = copy_in_context(ml_cuda_queue_of(queue), transfer);
   if (has_host_block) ml_range_release(far);
+  if (transfer->far_end == ML_PEER_BLOCK && transfer->direction != ML_WITHIN_DEVICE)
+    ml_card_note_visit(ml_cuda_queue_of(queue)->device->card);
   return status;
 }
 

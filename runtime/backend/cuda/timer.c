@@ -45,7 +45,7 @@ static ml_status destroy_events(const cuda_timer *self) {
 static ml_status destroy(ml_timer *timer) {
   cuda_timer *self = (cuda_timer *)timer;
   ml_status status;
-  ML_IN_CONTEXT(self->card, status, destroy_events(self));
+  ML_RELEASE_IN_CONTEXT(self->card, status, destroy_events(self));
   ML_FINALLY(status, ml_card_release(self->card));
   free(self);
   return status;

@@ -7,7 +7,6 @@
 #include "core/numbers.h"
 
 #define DEFAULT_CAPACITY (80 * ML_GIB)
-#define DEFAULT_FAULT_LATENCY_NS 45000
 #define MAX_FAULT_LATENCY_NS 1000000000 /* So that no walk can overflow its time. */
 
 /* Addresses come from one counter and are never reused. Below the last, a double holds every
@@ -21,6 +20,7 @@
 
 static ml_status open_device(ml_device_config *config, ml_backend **backend) {
   if (!config->capacity) config->capacity = DEFAULT_CAPACITY;
+  if (!config->fault_latency) config->fault_latency = ML_DEFAULT_FAULT_LATENCY;
   if (config->fault_latency > MAX_FAULT_LATENCY_NS)
     return ml_fail(ML_INVALID_ARGUMENT, "a fault latency of %s is over the limit of 1 s",
                    ml_format_duration(config->fault_latency).text);
@@ -35,7 +35,7 @@ static ml_status open_device(ml_device_config *config, ml_backend **backend) {
       .base = {.ops = &ml_sim_backend},
       .capacity = config->capacity,
       .next_address = FIRST_ADDRESS,
-      .fault_latency = config->fault_latency ? config->fault_latency : DEFAULT_FAULT_LATENCY_NS,
+      .fault_latency = config->fault_latency,
       .link = link,
       .clock = config->clock,
       .unified = config->unified,

@@ -111,7 +111,7 @@ ML_API ml_status ml_bounce_reset_stats(ml_bounce_policy pool);
 ML_API ml_status ml_bounce_cache_cap(ml_bounce_policy pool, uint64_t *buffers);
 ML_API ml_status ml_bounce_cache_set_cap(ml_bounce_policy pool, uint64_t buffers);
 
-/* Never waits: at the cap, it succeeds with an empty handle. */
+/* Never waits for a buffer: at the cap, it succeeds with an empty handle. */
 ML_API ml_status ml_bounce_cache_try_get(ml_bounce_policy pool, ml_device device,
                                          ml_buffer *buffer);
 

@@ -12,6 +12,8 @@ ML_BEGIN_DECLS
 /* 8 PiB, so that every figure is exact in a double. */
 #define ML_MAX_CAPACITY (UINT64_C(1) << 53)
 
+#define ML_DEFAULT_FAULT_LATENCY 45000
+
 typedef struct ml_device_config {
   const char *name;    /* For messages. Default: the backend's name and a number. */
   const char *backend; /* "sim" (default), "host", "cuda" or "cuda:N". */
@@ -25,7 +27,7 @@ typedef struct ml_device_config {
   bool unified;      /* On sim: adopted mappings use up device memory. */
   bool cannot_adopt; /* Refuse to adopt mappings, as some devices do. */
 
-  uint64_t fault_latency;    /* On sim: nanoseconds for each batch of faults. Default: 45 us. */
+  uint64_t fault_latency;    /* On sim: nanoseconds for each batch of faults. */
   uint32_t index;            /* On cuda: which card, unless the backend's name says. */
   bool no_managed_memory;    /* Refuse managed regions. */
   bool no_concurrent_access; /* Lack concurrent managed access, as cards before Pascal do. */

@@ -167,6 +167,13 @@ static inline ml_status ml_get_managed_stats(ml_device device, ml_managed_stats 
 }
 ML_API ml_status ml_reset_managed_stats(ml_device device);
 
+/* The same without waiting, so on `cuda` only for the work that has run. */
+ML_API ml_status ml_peek_managed_stats_sized(ml_device device, ml_managed_stats *stats,
+                                             size_t size);
+static inline ml_status ml_peek_managed_stats(ml_device device, ml_managed_stats *stats) {
+  return ml_peek_managed_stats_sized(device, stats, sizeof *stats);
+}
+
 /* Whether `cuda` can count faults and migrations, through CUPTI. Fails with the reason if not. */
 ML_API ml_status ml_check_fault_counters(void);
 

@@ -53,11 +53,25 @@ static ml_status queue_copy(ml_slot *slot, ml_stream stream, copy_end to, copy_e
   return ml_slot_queued(slot, queue, ops->copy(queue, &transfer));
 }
 
+/* A card's copy with ordinary memory holds the device until it is done. The work ahead of it can be
+ * waited for first, in a way that lets other threads in and can be interrupted. */
+static ml_status await_earlier_work(ml_stream stream, bool has_ordinary_memory) {
+  ml_device device = ml_stream_device(stream);
+  bool must_wait = has_ordinary_memory && ml_is_open(device) && ml_slot_of(device)->ops->pinning;
+  return must_wait ? ml_finish("copy", ml_stream_synchronize(stream)) : ML_OK;
+}
+
+static bool is_on_host(ml_block block) {
+  ml_device device = ml_block_device(block);
+  return device != ML_NO_DEVICE && ml_slot_of(device)->ops == &ml_host_backend;
+}
+
 ml_status ml_stream_copy_sized(ml_stream stream, const ml_copy *copy, size_t size) {
   ml_copy wanted;
   copy_end to, from;
   ML_TRY(ml_finish("copy", ml_require(copy)));
   ml_copy_sized(&wanted, sizeof wanted, copy, size);
+  ML_TRY(await_earlier_work(stream, is_on_host(wanted.to) || is_on_host(wanted.from)));
   ML_TRY(find_end(wanted.to, wanted.to_offset, wanted.bytes, &to));
   ML_TRY(find_end(wanted.from, wanted.from_offset, wanted.bytes, &from));
   ML_RETURN_LOCKED("copy", ml_stream_device(stream), slot,
@@ -85,6 +99,7 @@ static ml_status queue_host_copy(ml_slot *slot, ml_stream stream, ml_host_end ho
 
 ml_status ml_queue_host_copy(ml_stream stream, ml_host_end host, ml_direction direction,
                              const ml_buffer_copy *copy, ml_event *done) {
+  ML_TRY(await_earlier_work(stream, !host.pinning));
   ML_RETURN_LOCKED("copy", ml_stream_device(stream), slot,
                    queue_host_copy(slot, stream, host, direction, copy, done));
 }

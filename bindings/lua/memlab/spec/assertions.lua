@@ -127,7 +127,7 @@ local function held_blocks(gpu)
     end
   end
   for _, region in ipairs(gpu:regions()) do
-    held[ml.hex(region:start())] = { tag = "(managed)", requested = region:size() }
+    held[ml.hex(region:start())] = { tag = "(managed)", requested = region:size(), region = region }
   end
   return held
 end
@@ -146,7 +146,7 @@ function assertions.no_leaks(gpu, fn)
 
   local leaks, count, bytes = {}, 0, 0
   for block, info in pairs(held_blocks(gpu)) do
-    if not before[block] then
+    if not before[block] or before[block].region ~= info.region then
       local name = info.tag or native.untagged
       local tag = leaks[name] or { bytes = 0, count = 0 }
       leaks[name], tag.bytes, tag.count = tag, tag.bytes + info.requested, tag.count + 1

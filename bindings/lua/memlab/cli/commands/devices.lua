@@ -1,4 +1,5 @@
 local argparse = require "argparse"
+local errors = require "memlab.errors"
 local flags = require "memlab.cli.flags"
 local ml = require "memlab"
 local native = require "memlab.native"
@@ -63,7 +64,10 @@ return function(words)
     "Example:\n   memlab devices --json"
   )
   parser:flag("--json", "Prints one JSON object.")
-  local as_json, hardware = flags.parse(parser, words).json, ml.hardware()
+  local as_json, is_listed, hardware = flags.parse(parser, words).json, pcall(ml.hardware)
+  if not is_listed then
+    errors.usage("%s", hardware)
+  end
   if as_json then
     native.internal.print_json(hardware, tables.sorted_keys)
     return status.YES
