@@ -54,6 +54,7 @@ const char *ml_status_name(ml_status status) {
   case ML_INTERRUPTED: return "interrupted";
   case ML_CORRUPT: return "corrupt";
   case ML_DRIVER_ERROR: return "driver_error";
+  case ML_BAD_INPUT: return "bad_input";
   }
   return "unknown";
 }

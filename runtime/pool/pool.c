@@ -19,7 +19,8 @@ static ml_status initialise(ml_pool *pool, const ml_pool_config *config) {
   }
   ML_TRY(pool->policy->configure(pool->policy_state, config->options ? config->options : ""));
   uint16_t default_stream;
-  return ml_pool_add_stream(pool, &default_stream);
+  ML_TRY(ml_pool_add_stream(pool, &default_stream));
+  return pool->policy->start ? pool->policy->start(pool) : ML_OK;
 }
 
 ml_status ml_pool_create(const ml_pool_config *config, ml_pool **pool) {
@@ -64,6 +65,7 @@ void ml_pool_destroy(ml_pool *pool) {
   free(pool->arenas.items);
   free(pool->streams.items);
   free(pool->peaks.windows.items);
+  if (pool->policy_state && pool->policy->destroy) pool->policy->destroy(pool->policy_state);
   free(pool->policy_state);
   ml_inflight_destroy(&pool->inflight);
   ml_tags_destroy(&pool->tags);
@@ -150,6 +152,10 @@ ml_status ml_pool_free(ml_pool *pool, ml_index block) {
   return ML_OK;
 }
 
+static void release_cache(ml_pool *pool) {
+  (pool->policy->release_cache ? pool->policy->release_cache : ml_cache_release_idle)(pool);
+}
+
 typedef struct adoption {
   ml_request request; /* First, so that an attempt can find the rest. */
   int file;
@@ -169,7 +175,7 @@ static ml_status map(ml_pool *pool, const adoption *wanted, ml_index *loose) {
 
 static ml_status release_and_map(ml_pool *pool, const ml_request *request, ml_index *loose) {
   ml_inflight_retire(pool);
-  ml_cache_release_idle(pool);
+  release_cache(pool);
   return map(pool, (const adoption *)request, loose);
 }
 
@@ -206,7 +212,7 @@ ml_status ml_pool_release_cached(ml_pool *pool, uint64_t *bytes) {
   if (pool->policy->before_release) ML_TRY(pool->policy->before_release(pool));
   uint64_t before = pool->reserved_bytes;
   ml_inflight_retire(pool);
-  ml_cache_release_idle(pool);
+  release_cache(pool);
   *bytes = before - pool->reserved_bytes;
   return ML_OK;
 }

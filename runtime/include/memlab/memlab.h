@@ -29,6 +29,7 @@
 #include "memlab/stream.h"
 #include "memlab/telemetry.h"
 #include "memlab/torch_stats.h"
+#include "memlab/trace.h"
 #include "memlab/units.h"
 
 #endif

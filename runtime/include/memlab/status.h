@@ -20,7 +20,8 @@ typedef enum ml_status {
   ML_SYSTEM_ERROR,     /* The operating system refused a file or a thread. */
   ML_INTERRUPTED,      /* ml_interrupt() ended a wait. */
   ML_CORRUPT,          /* ml_device_check() found a broken invariant. */
-  ML_DRIVER_ERROR      /* The CUDA driver refused a call, which the cause names. */
+  ML_DRIVER_ERROR,     /* The CUDA driver refused a call, which the cause names. */
+  ML_BAD_INPUT         /* A file is not what it should be. */
 } ml_status;
 
 /* "out_of_memory" for ML_OUT_OF_MEMORY, and so on. */

@@ -31,6 +31,9 @@ struct ml_policy {
   void (*retire)(ml_pool *pool, ml_index block);
 
   /* The rest may be null. */
+  ml_status (*start)(ml_pool *pool);    /* Once it is configured and has its default stream. */
+  void (*destroy)(void *state);         /* Even if it never started. */
+  void (*release_cache)(ml_pool *pool); /* In place of releasing every idle segment. */
   ml_status (*before_release)(ml_pool *pool); /* Of the cache, at the caller's wish. */
   void (*note_free)(ml_pool *pool, const ml_record *block);
   void (*note_release)(ml_pool *pool, const ml_record *segment);

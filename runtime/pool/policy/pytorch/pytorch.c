@@ -45,7 +45,7 @@ static ml_status configure(void *state, const char *options) {
   return ML_OK;
 }
 
-static uint64_t round_size(const ml_torch_settings *settings, uint64_t bytes) {
+uint64_t ml_torch_round_size(const ml_torch_settings *settings, uint64_t bytes) {
   uint64_t interval = ml_min(ml_log2(bytes / ML_MIB | 1), ML_TORCH_INTERVALS - 1);
   uint64_t divisions = settings->divisions[interval];
   if (divisions > 1 && (bytes - 1) / MIN_BLOCK >= divisions)
@@ -54,7 +54,7 @@ static uint64_t round_size(const ml_torch_settings *settings, uint64_t bytes) {
 }
 
 static demand demand_of(const ml_pool *pool, const ml_request *request) {
-  uint64_t size = round_size(settings_of(pool), request->bytes);
+  uint64_t size = ml_torch_round_size(settings_of(pool), request->bytes);
   return (demand){size, ml_torch_arena(request->stream, size > LARGEST_SMALL)};
 }
 

@@ -17,4 +17,7 @@ typedef struct ml_torch_settings {
 
 ml_status ml_torch_parse_settings(const char *text, ml_torch_settings *settings);
 
+/* What a request of at least one byte is rounded up to. */
+uint64_t ml_torch_round_size(const ml_torch_settings *settings, uint64_t bytes);
+
 #endif

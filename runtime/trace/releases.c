@@ -1,0 +1,158 @@
+/* Why a recorded allocator gave memory back.
+ *
+ * A *run* is a stretch of releases. One that comes just before the allocator grows or fails may be
+ * a retry, which needs a capacity too small for what was reserved plus that growth. No capacity is
+ * below the peak of reserved bytes, so a run that needs one was the program's own. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+#include "pool/policy/pytorch/settings.h"
+#include "trace/trace.h"
+
+typedef struct run {
+  size_t first, end;
+  uint64_t refused_total; /* What was reserved plus the growth, if it may be a retry; else 0. */
+} run;
+
+typedef struct findings {
+  ML_ARRAY(run) runs;
+  uint64_t peak_reserved;
+  uint64_t usable_at_failure; /* The most that any failure saw reserved and free together. */
+  uint64_t least_failed_total;
+} findings;
+
+static bool is_release(const ml_op *op) {
+  return op->kind == ML_OP_SEGMENT_FREE || op->kind == ML_OP_SEGMENT_UNMAP;
+}
+
+static bool is_growth(const ml_op *op) {
+  return op->kind == ML_OP_SEGMENT_ALLOC || op->kind == ML_OP_SEGMENT_MAP;
+}
+
+static bool is_aside(const ml_op *op) {
+  return op->kind == ML_OP_BEGIN_SCOPE || op->kind == ML_OP_END_SCOPE ||
+         op->kind == ML_OP_SYNCHRONIZE;
+}
+
+static bool calls_empty_cache(const ml_trace *trace, uint32_t stack) {
+  for (size_t level = 0; level < ml_trace_stack_depth(trace, stack); level++) {
+    const char *name = ml_trace_text(trace, ml_trace_frame(trace, stack, level).name);
+    if (strcmp(name, "empty_cache") == 0 || strstr(name, "emptyCache")) return true;
+  }
+  return false;
+}
+
+/* Had the cache still held this segment, the request would have taken it. */
+static bool would_have_served(const ml_torch_settings *settings, const ml_op *release,
+                              const ml_op *request) {
+  if (release->stream != request->stream || release->pool != request->pool) return false;
+  uint64_t size = ml_torch_round_size(settings, request->size);
+  if (release->size < size || settings->max_split != ML_TORCH_NO_MAX_SPLIT) return false;
+  if (release->kind == ML_OP_SEGMENT_UNMAP)
+    return size > ML_MIB && release->size > size && release->size % (20 * ML_MIB) == 0 &&
+           size > 20 * ML_MIB;
+  return (release->size == 2 * ML_MIB) == (size <= ML_MIB);
+}
+
+/* How much the allocator asked for next, or 0 if the run cannot have been a retry. */
+static uint64_t growth_after(const ml_trace *trace, const ml_track *track,
+                             const ml_torch_settings *settings, run found) {
+  const ml_op *ops = track->ops.items, *end = ops + track->ops.count, *next = ops + found.end;
+  uint64_t growth = 0;
+  for (; next < end && (is_aside(next) || is_growth(next)); next++)
+    growth += is_growth(next) ? next->size : 0;
+  if (next == end || calls_empty_cache(trace, ops[found.first].stack)) return 0;
+  if (next->kind == ML_OP_FAILED_ALLOC) return UINT64_MAX / 2;
+  if (next->kind != ML_OP_ALLOC) return 0;
+  for (size_t i = found.first; i < found.end; i++)
+    if (is_release(&ops[i]) && would_have_served(settings, &ops[i], next)) return 0;
+  return growth;
+}
+
+static ml_status survey(const ml_trace *trace, const ml_track *track,
+                        const ml_torch_settings *settings, findings *found) {
+  const ml_op *ops = track->ops.items;
+  uint64_t reserved = 0;
+  for (size_t i = 0; i < track->older_segments.count; i++)
+    reserved += track->older_segments.items[i].size;
+  found->peak_reserved = reserved;
+
+  for (size_t i = 0; i < track->ops.count; i++) {
+    if (is_growth(&ops[i])) {
+      reserved += ops[i].size;
+      found->peak_reserved = ml_max(found->peak_reserved, reserved);
+    } else if (ops[i].kind == ML_OP_FAILED_ALLOC) {
+      found->usable_at_failure = ml_max(found->usable_at_failure, reserved + ops[i].address);
+      found->least_failed_total =
+          ml_min(found->least_failed_total, reserved + ml_round_up(ops[i].size, 2 * ML_MIB));
+    } else if (is_release(&ops[i])) {
+      run next = {.first = i};
+      uint64_t before = reserved;
+      for (size_t j = i; j < track->ops.count && (is_release(&ops[j]) || is_aside(&ops[j])); j++) {
+        if (!is_release(&ops[j])) continue;
+        reserved -= ops[j].size;
+        next.end = j + 1;
+      }
+      uint64_t growth = growth_after(trace, track, settings, next);
+      next.refused_total = growth ? before + growth : 0;
+      ML_TRY(ml_array_reserve(&found->runs, 1));
+      ml_array_push(&found->runs, next);
+      i = next.end - 1;
+    }
+  }
+  return ML_OK;
+}
+
+/* A failure tells what was usable then, unless a memory fraction caused it. Retries only bound the
+ * capacity, so the least that fits is taken. */
+static uint64_t estimate_capacity(const findings *found) {
+  uint64_t ceiling = found->least_failed_total;
+  bool is_bounded = ceiling != UINT64_MAX;
+  for (size_t i = 0; i < found->runs.count; i++) {
+    uint64_t refused = found->runs.items[i].refused_total;
+    if (refused <= found->peak_reserved) continue;
+    is_bounded = true;
+    ceiling = ml_min(ceiling, refused);
+  }
+  if (!is_bounded) return 0;
+  return found->usable_at_failure < ceiling ? ml_max(found->usable_at_failure, found->peak_reserved)
+                                            : found->peak_reserved;
+}
+
+static ml_status mark_own_releases(ml_track *track, const findings *found) {
+  size_t own = 0;
+  for (size_t i = 0; i < found->runs.count; i++)
+    own += found->runs.items[i].refused_total <= found->peak_reserved;
+  ML_TRY(ml_array_reserve(&track->ops, own));
+
+  ml_op *ops = track->ops.items;
+  size_t end = track->ops.count;
+  track->ops.count += own;
+  for (size_t i = found->runs.count; own > 0 && i-- > 0;) {
+    run each = found->runs.items[i];
+    if (each.refused_total > found->peak_reserved) continue;
+    ml_op first = ops[each.first];
+    memmove(ops + each.first + own, ops + each.first, (end - each.first) * sizeof *ops);
+    ops[each.first + --own] = (ml_op){.kind = ML_OP_EMPTY_CACHE,
+                                      .block = ML_NO_BLOCK,
+                                      .time_ns = first.time_ns,
+                                      .stack = first.stack};
+    end = each.first;
+  }
+  return ML_OK;
+}
+
+ml_status ml_track_explain_releases(const ml_trace *trace, ml_track *track) {
+  ml_torch_settings settings;
+  if (ml_torch_parse_settings(ml_trace_text(trace, track->options), &settings) != ML_OK)
+    ML_TRY(ml_torch_parse_settings("", &settings));
+  findings found = {.least_failed_total = UINT64_MAX};
+  ml_status status = survey(trace, track, &settings, &found);
+  if (status == ML_OK) status = mark_own_releases(track, &found);
+  track->capacity = estimate_capacity(&found);
+  track->is_capacity_estimated = track->capacity > 0;
+  free(found.runs.items);
+  return status;
+}

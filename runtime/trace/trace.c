@@ -1,0 +1,106 @@
+#include "trace/trace.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "trace/stacks.h"
+
+static void release_symbols(ml_symbols *symbols) {
+  if (!symbols || atomic_fetch_sub(&symbols->references, 1) > 1) return;
+  ml_interner_destroy(&symbols->texts);
+  ml_stacks_destroy(symbols->stacks);
+  free(symbols);
+}
+
+static ml_status create_symbols(ml_trace *trace) {
+  trace->symbols = calloc(1, sizeof *trace->symbols);
+  if (!trace->symbols) return ml_fail_no_host_memory();
+  trace->symbols->references = 1;
+  uint32_t empty;
+  ML_TRY(ml_trace_intern_text(trace, "", &empty));
+  return ml_stacks_create(&trace->symbols->stacks);
+}
+
+ml_status ml_trace_create(const char *format, const ml_trace *relative, ml_trace **trace) {
+  ml_trace *created = calloc(1, sizeof *created);
+  if (!created) return ml_fail_no_host_memory();
+  created->format = format;
+  ml_status status = ML_OK;
+  if (relative) {
+    created->epoch_ns = relative->epoch_ns;
+    created->symbols = relative->symbols;
+    created->symbols->references++;
+  } else {
+    status = create_symbols(created);
+  }
+  if (status == ML_OK)
+    *trace = created;
+  else
+    ml_trace_destroy(created);
+  return status;
+}
+
+void ml_track_destroy(ml_track *track) {
+  free(track->ops.items);
+  free(track->streams.items);
+  free(track->pools.items);
+  free(track->older_segments.items);
+  free(track->older_blocks.items);
+}
+
+void ml_trace_destroy(ml_trace *trace) {
+  if (!trace) return;
+  for (size_t i = 0; i < trace->tracks.count; i++) ml_track_destroy(&trace->tracks.items[i]);
+  for (size_t i = 0; i < trace->warnings.count; i++) free(trace->warnings.items[i]);
+  free(trace->tracks.items);
+  free(trace->warnings.items);
+  release_symbols(trace->symbols);
+  free(trace);
+}
+
+ml_status ml_trace_add_track(ml_trace *trace, uint32_t index, ml_track **track) {
+  ML_TRY(ml_array_reserve(&trace->tracks, 1));
+  ml_array_push(&trace->tracks, (ml_track){.index = index});
+  *track = &trace->tracks.items[trace->tracks.count - 1];
+  ML_TRY(ml_array_reserve(&(*track)->streams, 1));
+  ML_TRY(ml_array_reserve(&(*track)->pools, 1));
+  ml_array_push(&(*track)->streams, 0);
+  ml_array_push(&(*track)->pools, (ml_private_pool_id){0});
+  return ML_OK;
+}
+
+ml_status ml_trace_warn(ml_trace *trace, const char *format, ...) {
+  ML_TRY(ml_array_reserve(&trace->warnings, 1));
+  char *warning;
+  va_list arguments;
+  va_start(arguments, format);
+  int length = vasprintf(&warning, format, arguments);
+  va_end(arguments);
+  if (length < 0) return ml_fail_no_host_memory();
+  ml_array_push(&trace->warnings, warning);
+  return ML_OK;
+}
+
+ml_status ml_trace_intern_text(ml_trace *trace, const char *text, uint32_t *number) {
+  return ml_intern(&trace->symbols->texts, text, number);
+}
+
+const char *ml_trace_format(const ml_trace *trace) { return trace ? trace->format : NULL; }
+
+const char *ml_trace_warning(const ml_trace *trace, size_t index) {
+  return trace && index < trace->warnings.count ? trace->warnings.items[index] : NULL;
+}
+
+size_t ml_trace_track_count(const ml_trace *trace) { return trace ? trace->tracks.count : 0; }
+
+const char *ml_op_kind_name(size_t kind) {
+  static const char *const names[] = {
+      "alloc",         "failed_alloc", "adopt",       "free",         "record_stream", "launch",
+      "synchronize",   "empty_cache",  "reset_peaks", "release_pool", "begin_scope",   "end_scope",
+      "segment_alloc", "segment_free", "segment_map", "segment_unmap"};
+  _Static_assert(ML_COUNT_OF(names) == ML_OP_SEGMENT_UNMAP + 1, "each kind has a name");
+  return kind < ML_COUNT_OF(names) ? names[kind] : NULL;
+}

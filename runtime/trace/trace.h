@@ -1,0 +1,138 @@
+/* The one form of a trace in memory, which readers build and everything else reads.
+ *
+ * Blocks, streams, private pools, texts and stacks are small numbers. A track's blocks are numbered
+ * in the order that they come to life, older ones first, and a number is never used again. Whoever
+ * builds a track keeps it sound, so that nothing later has to check: an op names only a block that
+ * is live (or for ML_OP_SYNCHRONIZE, freed), and only streams and pools that the track lists. */
+#ifndef ML_TRACE_TRACE_H
+#define ML_TRACE_TRACE_H
+
+#include "core/array.h"
+#include "core/intern.h"
+#include "memlab/trace.h"
+
+#define ML_NO_BLOCK UINT32_MAX
+#define ML_NO_TEXT 0U  /* "" */
+#define ML_NO_STACK 0U /* No frames. */
+
+typedef struct ml_op {
+  uint64_t size;
+  uint64_t
+      address; /* 0 if it was not recorded. For a failure, the bytes that the driver had free. */
+  uint64_t time_ns; /* From the trace's epoch. It never falls along a track. */
+  uint32_t block;   /* ML_NO_BLOCK if the op has none. */
+  uint32_t stack;
+  uint32_t label;  /* A text. */
+  uint32_t slack;  /* What the block occupied beyond `size`, if the recording knows; else 0. */
+  uint16_t stream; /* 0 is the default stream. */
+  uint16_t pool;   /* 0 is the ordinary pool. */
+  uint8_t kind;    /* An ml_op_kind. */
+} ml_op;
+
+/* Memory that the allocator held when the track starts: a segment, or a mapped stretch of an
+ * expandable one. */
+typedef struct ml_older_segment {
+  uint64_t address, size;
+  uint32_t stack;
+  uint16_t stream, pool;
+  bool is_large, is_expandable;
+} ml_older_segment;
+
+/* A block that is live when the track starts. Its number is its position. */
+typedef struct ml_older_block {
+  uint64_t address; /* 0 if the track has no layout. */
+  uint64_t requested, size;
+  uint32_t stack, label;
+  uint16_t stream, pool;
+  bool is_mapping;
+  bool may_have_tail; /* It could be up to 1 MiB larger, and the recording does not say. */
+} ml_older_block;
+
+typedef struct ml_private_pool_id {
+  uint64_t first, second; /* As a snapshot has it. */
+  bool no_split, use_on_oom;
+} ml_private_pool_id;
+
+typedef struct ml_track {
+  uint32_t index;                     /* Of the GPU. */
+  uint32_t name, policy, options;     /* Texts. */
+  uint64_t capacity, limit, overhead; /* 0 if not known. */
+  bool is_capacity_estimated;
+  bool has_events; /* Even if none of them became an op. */
+  bool has_times;
+  bool has_segments; /* It has the allocator's own ops and layout, and every block's address. */
+  bool is_unified;
+
+  ML_ARRAY(ml_op) ops;
+  uint32_t block_count;
+  uint64_t unmatched_frees;
+
+  /* Each stream's handle in the recording, with 0 first. A recording may say only when a freed
+   * block became reusable, and the streams that stand for such unknown users come last. */
+  ML_ARRAY(uint64_t) streams;
+  size_t stand_in_streams;
+  ML_ARRAY(ml_private_pool_id) pools; /* With the ordinary one first. */
+
+  ML_ARRAY(ml_older_segment) older_segments; /* Both in order of address. */
+  ML_ARRAY(ml_older_block) older_blocks;
+} ml_track;
+
+typedef struct ml_frame {
+  uint32_t file, name; /* Texts. */
+  uint64_t line;
+} ml_frame;
+
+/* Texts and stacks, which traces that derive from one another share. */
+typedef struct ml_symbols {
+  _Atomic size_t references;
+  ml_interner texts;
+  struct ml_stacks *stacks;
+} ml_symbols;
+
+struct ml_trace {
+  const char *format;
+  uint64_t epoch_ns; /* Unix time, or 0 if times are relative. */
+  ml_symbols *symbols;
+  ML_ARRAY(ml_track) tracks;
+  ML_ARRAY(char *) warnings;
+};
+
+/* An empty trace with symbols of its own, or with those of `relative` if that is not null. Only the
+ * first kind may be given new texts and stacks. */
+ml_status ml_trace_create(const char *format, const ml_trace *relative, ml_trace **trace);
+
+/* Appends a track with its default stream and ordinary pool. Pointers to tracks move. */
+ml_status ml_trace_add_track(ml_trace *trace, uint32_t index, ml_track **track);
+
+void ml_track_destroy(ml_track *track); /* For one that is taken out of its trace. */
+
+__attribute__((format(printf, 2, 3))) ml_status ml_trace_warn(ml_trace *trace, const char *format,
+                                                              ...);
+
+static inline ml_status ml_track_append(ml_track *track, ml_op op) {
+  ml_status status = ml_array_reserve(&track->ops, 1);
+  if (status == ML_OK) ml_array_push(&track->ops, op);
+  return status;
+}
+
+static inline const char *ml_trace_text(const ml_trace *trace, uint32_t text) {
+  return trace->symbols->texts.strings.items[text];
+}
+
+ml_status ml_trace_intern_text(ml_trace *trace, const char *text, uint32_t *number);
+
+/* Frames are numbered too. A stack lists them innermost first. */
+ml_status ml_trace_intern_frame(ml_trace *trace, ml_frame frame, uint32_t *number);
+ml_status ml_trace_intern_stack(ml_trace *trace, const uint32_t *frames, size_t depth,
+                                uint32_t *number);
+
+size_t ml_trace_stack_count(const ml_trace *trace);
+size_t ml_trace_stack_depth(const ml_trace *trace, uint32_t stack);
+ml_frame ml_trace_frame(const ml_trace *trace, uint32_t stack, size_t level);
+
+/* For a track that has segments and was made by PyTorch: works out which releases were the
+ * program's own, puts an ML_OP_EMPTY_CACHE before each of those, and estimates the capacity from
+ * the others and from failures. */
+ml_status ml_track_explain_releases(const ml_trace *trace, ml_track *track);
+
+#endif
