@@ -1,4 +1,6 @@
 pkg_check_modules(yajl REQUIRED IMPORTED_TARGET yajl)
+pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
+find_library(CSV_LIBRARY csv REQUIRED)
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
@@ -13,8 +15,8 @@ endif()
 # The executable, tests and benchmarks link these objects, and may use the internal headers.
 add_library(memlab_runtime OBJECT ${sources})
 target_include_directories(memlab_runtime PUBLIC include .)
-target_link_libraries(memlab_runtime PUBLIC Threads::Threads PkgConfig::yajl ${UNISTRING_LIBRARY} m
-                      ${CMAKE_DL_LIBS})
+target_link_libraries(memlab_runtime PUBLIC Threads::Threads PkgConfig::yajl PkgConfig::zlib
+                      ${CSV_LIBRARY} ${UNISTRING_LIBRARY} m ${CMAKE_DL_LIBS})
 
 if(TARGET cuda_headers)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS backend/cuda/kernels.ptx)
