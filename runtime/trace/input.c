@@ -100,6 +100,15 @@ ml_status ml_input_skip_rest(ml_input *input) {
   return ML_OK;
 }
 
+void ml_input_replace_rest(ml_input *input, unsigned char *bytes, size_t count) {
+  input->buffer_offset = ml_input_offset(input);
+  free(input->buffer.items);
+  input->buffer.items = bytes;
+  input->buffer.count = input->buffer.capacity = count;
+  input->next = bytes;
+  input->end = bytes + count;
+}
+
 void ml_input_set_cause(const ml_input *input, uint64_t offset, const char *format, ...) {
   char *cause;
   va_list arguments;

@@ -47,6 +47,9 @@ static inline ml_status ml_input_need(ml_input *input, size_t count) {
 /* Takes all that is left. A gzip stream's checksum is seen only at its end. */
 ml_status ml_input_skip_rest(ml_input *input);
 
+/* For a drained input: puts `bytes`, which it will free, in place of what is left. */
+void ml_input_replace_rest(ml_input *input, unsigned char *bytes, size_t count);
+
 /* Yields ML_BAD_INPUT with "NAME: byte OFFSET: cause". The cause may quote the previous one. */
 #define ml_input_fail(input, offset, ...)                                                          \
   (ml_input_set_cause(input, offset, __VA_ARGS__), (ml_status)ML_BAD_INPUT)

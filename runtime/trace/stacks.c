@@ -112,9 +112,12 @@ size_t ml_trace_stack_depth(const ml_trace *trace, uint32_t stack) {
   return sequence_at(&trace->symbols->stacks->stacks, stack).length;
 }
 
+uint32_t ml_trace_frame_number(const ml_trace *trace, uint32_t stack, size_t level) {
+  return sequence_at(&trace->symbols->stacks->stacks, stack).words[level];
+}
+
 ml_frame ml_trace_frame(const ml_trace *trace, uint32_t stack, size_t level) {
-  const ml_stacks *tables = trace->symbols->stacks;
-  const uint32_t *words =
-      sequence_at(&tables->frames, sequence_at(&tables->stacks, stack).words[level]).words;
+  uint32_t number = ml_trace_frame_number(trace, stack, level);
+  const uint32_t *words = sequence_at(&trace->symbols->stacks->frames, number).words;
   return (ml_frame){words[0], words[1], words[2] | (uint64_t)words[3] << 32};
 }

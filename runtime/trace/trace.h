@@ -14,6 +14,7 @@
 #define ML_NO_BLOCK UINT32_MAX
 #define ML_NO_TEXT 0U  /* "" */
 #define ML_NO_STACK 0U /* No frames. */
+#define ML_MAX_OP_SIZE ((UINT64_C(1) << 60) - 1) /* As in PyTorch. */
 
 typedef struct ml_op {
   uint64_t size;
@@ -129,6 +130,7 @@ ml_status ml_trace_intern_stack(ml_trace *trace, const uint32_t *frames, size_t 
 size_t ml_trace_stack_count(const ml_trace *trace);
 size_t ml_trace_stack_depth(const ml_trace *trace, uint32_t stack);
 ml_frame ml_trace_frame(const ml_trace *trace, uint32_t stack, size_t level);
+uint32_t ml_trace_frame_number(const ml_trace *trace, uint32_t stack, size_t level);
 
 /* For a track that has segments and was made by PyTorch: works out which releases were the
  * program's own, puts an ML_OP_EMPTY_CACHE before each of those, and estimates the capacity from

@@ -1,0 +1,96 @@
+#include "trace/text/syntax.h"
+
+#define MEMBER(record, name, type, member)                                                         \
+  { name, ML_VALUE_##type, offsetof(record, member), sizeof((record *)0)->member }
+#define ATTRIBUTES(...) ((const ml_member[]){__VA_ARGS__, {0}})
+#define NO_ATTRIBUTES ((const ml_member[]){{0}})
+
+#define OP(...) MEMBER(ml_op, __VA_ARGS__)
+#define TRACE(...) MEMBER(ml_trace_line, __VA_ARGS__)
+#define FRAME(...) MEMBER(ml_frame_line, __VA_ARGS__)
+#define DEVICE(...) MEMBER(ml_track, __VA_ARGS__)
+#define STREAM(...) MEMBER(ml_stream_line, __VA_ARGS__)
+#define POOL(...) MEMBER(ml_pool_line, __VA_ARGS__)
+#define SEGMENT(...) MEMBER(ml_older_segment, __VA_ARGS__)
+#define BLOCK(...) MEMBER(ml_older_block_line, __VA_ARGS__)
+
+#define NEW_ID OP("ID", NEW_BLOCK, block)
+#define LIVE_ID OP("ID", LIVE_BLOCK, block)
+#define BYTES OP("BYTES", AMOUNT, size)
+#define ON_STREAM OP("STREAM", STREAM, stream)
+#define RANGE OP("ADDRESS", ADDRESS, address), BYTES, ON_STREAM
+
+#define TAG OP("tag", TEXT, label)
+#define IN_POOL OP("pool", POOL, pool)
+#define AT OP("at", ADDRESS, address)
+#define SLACK OP("slack", NUMBER, slack)
+#define WHEN OP("t", TIME, time_ns), OP("stack", STACK, stack)
+
+const ml_line_form ml_line_forms[ML_LINE_KINDS] = {
+    [ML_OP_ALLOC] = {"a", {NEW_ID, BYTES, ON_STREAM}, ATTRIBUTES(TAG, IN_POOL, AT, SLACK, WHEN)},
+    [ML_OP_FAILED_ALLOC] = {"oom",
+                            {BYTES, ON_STREAM},
+                            ATTRIBUTES(TAG, IN_POOL, OP("driver_free", AMOUNT, address), WHEN)},
+    [ML_OP_ADOPT] = {"adopt", {NEW_ID, BYTES}, ATTRIBUTES(TAG, AT, WHEN)},
+    [ML_OP_FREE] = {"f", {LIVE_ID}, ATTRIBUTES(OP("stream", STREAM, stream), SLACK, WHEN)},
+    [ML_OP_RECORD_STREAM] = {"r", {LIVE_ID, ON_STREAM}, ATTRIBUTES(WHEN)},
+    [ML_OP_LAUNCH] = {"launch", {ON_STREAM, OP("NANOSECONDS", AMOUNT, size)}, ATTRIBUTES(WHEN)},
+    [ML_OP_SYNCHRONIZE] = {"s", {ON_STREAM}, ATTRIBUTES(OP("up_to", FREED_BLOCK, block), WHEN)},
+    [ML_OP_EMPTY_CACHE] = {"e", {{0}}, ATTRIBUTES(WHEN)},
+    [ML_OP_RESET_PEAKS] = {"p", {{0}}, ATTRIBUTES(WHEN)},
+    [ML_OP_RELEASE_POOL] = {"release_pool", {OP("POOL", POOL, pool)}, ATTRIBUTES(WHEN)},
+    [ML_OP_BEGIN_SCOPE] = {"begin", {OP("NAME", TEXT, label)}, ATTRIBUTES(WHEN)},
+    [ML_OP_END_SCOPE] = {"end", {{0}}, ATTRIBUTES(OP("name", TEXT, label), WHEN)},
+    [ML_OP_SEGMENT_ALLOC] = {"segment_alloc", {RANGE}, ATTRIBUTES(IN_POOL, WHEN)},
+    [ML_OP_SEGMENT_FREE] = {"segment_free", {RANGE}, ATTRIBUTES(IN_POOL, WHEN)},
+    [ML_OP_SEGMENT_MAP] = {"segment_map", {RANGE}, ATTRIBUTES(IN_POOL, WHEN)},
+    [ML_OP_SEGMENT_UNMAP] = {"segment_unmap", {RANGE}, ATTRIBUTES(IN_POOL, WHEN)},
+
+    [ML_LINE_TRACE] = {"trace",
+                       {{0}},
+                       ATTRIBUTES(TRACE("epoch", NUMBER, epoch_ns),
+                                  TRACE("no_devices", FLAG, has_no_devices))},
+    [ML_LINE_FRAME] = {"frame",
+                       {FRAME("ID", NUMBER, id), FRAME("FILE", TEXT, frame.file),
+                        FRAME("LINE", NUMBER, frame.line), FRAME("FUNCTION", TEXT, frame.name)},
+                       NO_ATTRIBUTES},
+    [ML_LINE_STACK] = {"stack", {MEMBER(ml_stack_line, "ID", NUMBER, id)}, NO_ATTRIBUTES},
+    [ML_LINE_DEVICE] = {"device",
+                        {DEVICE("INDEX", NUMBER, index)},
+                        ATTRIBUTES(
+                            DEVICE("name", TEXT, name), DEVICE("policy", TEXT, policy),
+                            DEVICE("options", TEXT, options), DEVICE("capacity", AMOUNT, capacity),
+                            DEVICE("estimated", FLAG, is_capacity_estimated),
+                            DEVICE("limit", AMOUNT, limit), DEVICE("overhead", AMOUNT, overhead),
+                            DEVICE("unified", FLAG, is_unified),
+                            DEVICE("has_events", FLAG, has_events),
+                            DEVICE("has_times", FLAG, has_times),
+                            DEVICE("has_segments", FLAG, has_segments),
+                            DEVICE("unmatched_frees", NUMBER, unmatched_frees))},
+    [ML_LINE_STREAM] = {"stream",
+                        {STREAM("ID", NUMBER, id)},
+                        ATTRIBUTES(STREAM("handle", ADDRESS, handle),
+                                   STREAM("stand_in", FLAG, is_stand_in))},
+    [ML_LINE_POOL] = {"pool",
+                      {POOL("ID", NUMBER, id)},
+                      ATTRIBUTES(POOL("first", NUMBER, pool.first),
+                                 POOL("second", NUMBER, pool.second),
+                                 POOL("no_split", FLAG, pool.no_split),
+                                 POOL("use_on_oom", FLAG, pool.use_on_oom))},
+    [ML_LINE_OLDER_SEGMENT] = {"older_segment",
+                               {SEGMENT("ADDRESS", ADDRESS, address),
+                                SEGMENT("BYTES", AMOUNT, size), SEGMENT("STREAM", STREAM, stream)},
+                               ATTRIBUTES(SEGMENT("pool", POOL, pool),
+                                          SEGMENT("large", FLAG, is_large),
+                                          SEGMENT("expandable", FLAG, is_expandable),
+                                          SEGMENT("stack", STACK, stack))},
+    [ML_LINE_OLDER_BLOCK] =
+        {"older_block",
+         {BLOCK("ID", NEW_BLOCK, number), BLOCK("BYTES", AMOUNT, block.requested),
+          BLOCK("STREAM", STREAM, block.stream)},
+         ATTRIBUTES(BLOCK("tag", TEXT, block.label), BLOCK("pool", POOL, block.pool),
+                    BLOCK("at", ADDRESS, block.address), BLOCK("size", AMOUNT, block.size),
+                    BLOCK("mapping", FLAG, block.is_mapping),
+                    BLOCK("may_have_tail", FLAG, block.may_have_tail),
+                    BLOCK("stack", STACK, block.stack))},
+};
