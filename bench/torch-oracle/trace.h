@@ -1,0 +1,44 @@
+// The part of memlab's .trace format that concerns PyTorch's allocator.
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <istream>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+constexpr uint64_t kMaxBytes = (uint64_t{1} << 60) - 1; // PyTorch's own limit
+constexpr char kReleasePool = 'x';
+
+struct Op {
+  uint64_t bytes;
+  uint32_t slot; // the ID, renumbered densely
+  uint16_t stream;
+  uint8_t pool; // a position in Trace::pools
+  char kind;    // its letter in the trace, or kReleasePool
+};
+
+struct Pool {
+  bool no_split = false, use_on_oom = false;
+};
+
+struct Trace {
+  std::vector<Op> ops;
+  std::vector<Pool> pools{1}; // with the ordinary one first
+  uint32_t slots = 0;
+};
+
+// Throws std::runtime_error, which names the line.
+Trace parse_trace(std::istream &input);
+
+template <typename T> T parse_number(const std::string &text, T low, T high) {
+  T value{};
+  const char *end = text.data() + text.size();
+  auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error == std::errc{} && stop == end && value >= low && value <= high) return value;
+  std::ostringstream message;
+  message << "'" << text << "' is not a number from " << low << " to " << high;
+  throw std::runtime_error(message.str());
+}
