@@ -1,12 +1,13 @@
 /* One reader or writer for each file format.
  *
- * A reader is given an input at its first byte and an empty trace, which its caller destroys if it
- * fails. Its causes name the input and the line or byte. */
+ * A reader is given an input at its first byte, or its first character, and an empty trace, which
+ * its caller destroys if it fails. Its causes name the input and the line or byte. */
 #ifndef ML_TRACE_FORMATS_H
 #define ML_TRACE_FORMATS_H
 
 #include "trace/input.h"
 #include "trace/output.h"
+#include "trace/span.h"
 #include "trace/trace.h"
 
 /* PyTorch's memory snapshots. */
@@ -14,10 +15,12 @@ ml_status ml_read_snapshot(ml_input *input, ml_trace *trace);
 ml_status ml_write_snapshot(const ml_trace *trace, ml_output *output);
 
 /* memlab's own .trace. */
+bool ml_is_text_trace_word(ml_span word); /* Whether a line may start with it. */
 ml_status ml_read_text_trace(ml_input *input, ml_trace *trace);
 ml_status ml_write_text_trace(const ml_trace *trace, ml_output *output);
 
 /* The logs of RMM's logging resource adaptor. */
+bool ml_is_rmm_log(ml_span head);
 ml_status ml_read_rmm_log(ml_input *input, ml_trace *trace);
 
 #endif

@@ -79,6 +79,6 @@ ml_status ml_input_decode_text(ml_input *input) {
   ML_TRY(ml_input_peek(input, 3));
   if (take_mark(input, "\xFF\xFE")) return convert(input, "UTF-16LE");
   if (take_mark(input, "\xFE\xFF")) return convert(input, "UTF-16BE");
-  take_mark(input, "\xEF\xBB\xBF");
+  take_mark(input, ML_BYTE_ORDER_MARK);
   return ML_OK;
 }

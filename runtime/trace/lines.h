@@ -5,6 +5,8 @@
 #include "trace/input.h"
 #include "trace/span.h"
 
+#define ML_BYTE_ORDER_MARK "\xEF\xBB\xBF" /* In UTF-8. */
+
 typedef struct ml_line {
   ml_span text; /* Without its ending. */
   uint64_t number;

@@ -1,9 +1,23 @@
 #include "core/error.h"
 #include "trace/formats.h"
+#include "trace/identify.h"
+
+static const struct {
+  const char *name;
+  ml_status (*read)(ml_input *input, ml_trace *trace);
+} readers[] = {
+
+    [ML_FORMAT_RMM] = {"rmm", ml_read_rmm_log},
+    [ML_FORMAT_TRACE] = {"trace", ml_read_text_trace},
+};
 
 static ml_status read_input(ml_input *input, ml_trace **trace) {
-  ML_TRY(ml_trace_create("trace", NULL, trace));
-  return ml_read_text_trace(input, *trace);
+  ml_format format;
+  ML_TRY(ml_identify(input, &format));
+  if (!readers[format].read) return ml_input_fail(input, 0, "snapshots cannot be read yet");
+  ML_TRY(ml_trace_create(readers[format].name, NULL, trace));
+  ML_TRY(readers[format].read(input, *trace));
+  return ml_input_skip_rest(input);
 }
 
 static ml_status load(const char *path, ml_trace **trace) {

@@ -158,15 +158,21 @@ static ml_status read_record(reader *r, size_t kind) {
   }
 }
 
+/* ML_LINE_KINDS if no line starts with the word. */
+static size_t kind_of(ml_span word) {
+  size_t kind = 0;
+  while (kind < ML_LINE_KINDS && !ml_span_is(word, ml_line_forms[kind].word)) kind++;
+  return kind;
+}
+
+bool ml_is_text_trace_word(ml_span word) { return kind_of(word) < ML_LINE_KINDS; }
+
 static ml_status read_content(reader *r, ml_span word) {
   if (r->bracket == CLOSED)
     return ml_fail(ML_BAD_INPUT, "the trace goes on after '" ML_TEXT_CLOSING "'");
-  for (size_t kind = 0; kind < ML_LINE_KINDS; kind++)
-    if (ml_span_is(word, ml_line_forms[kind].word)) return read_record(r, kind);
-  bool may_be_other_file = !r->has_content && r->bracket == UNOPENED;
-  return ml_fail(ML_BAD_INPUT, "unknown op '%s'%s", ml_excerpt_of(word).text,
-                 may_be_other_file ? "; memlab reads PyTorch snapshots, RMM logs and .trace files"
-                                   : "");
+  size_t kind = kind_of(word);
+  if (kind < ML_LINE_KINDS) return read_record(r, kind);
+  return ml_fail(ML_BAD_INPUT, "unknown op '%s'", ml_excerpt_of(word).text);
 }
 
 static ml_status fail_cut_short(void) {

@@ -1,0 +1,120 @@
+#include "trace/identify.h"
+
+#include "core/error.h"
+#include "core/numbers.h"
+#include "trace/formats.h"
+#include "trace/lines.h"
+
+#define WHAT_IS_READ "memlab reads PyTorch memory snapshots, RMM logs and .trace files"
+#define HOW_TO_RECORD                                                                              \
+  "call torch.cuda.memory._record_memory_history() before the work, and "                          \
+  "torch.cuda.memory._dump_snapshot(\"snapshot.pickle\") after it"
+#define CHECKPOINT(kind)                                                                           \
+  "this is " kind ", not a recording of memory. For a snapshot, " HOW_TO_RECORD
+#define PACKED(tool) "this is compressed with " tool "; unpack it first, or use gzip"
+#define OLD_PICKLE "this is a pickle of protocol 0 or 1; save it again with protocol 2 or later"
+
+enum { HEAD_SIZE = 64 * 1024, SIGNATURE_SIZE = 16, PICKLE_MARK = 0x80 };
+
+typedef struct signature {
+  size_t offset;
+  const char *bytes;
+  size_t length;
+  const char *cause;
+} signature;
+
+#define SIGNATURE(offset, bytes, cause)                                                            \
+  { offset, bytes, sizeof(bytes) - 1, cause }
+
+static const signature mistakes[] = {
+    SIGNATURE(0, "PK\3\4", CHECKPOINT("a zip archive, such as a model checkpoint from torch.save")),
+    SIGNATURE(2, "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19",
+              CHECKPOINT("a model checkpoint from torch.save")),
+    /* It starts with its header's length, which may look like the start of a pickle. */
+    SIGNATURE(4, "\0\0\0\0{", CHECKPOINT("a model checkpoint in safetensors format")),
+    SIGNATURE(0, "GGUF", CHECKPOINT("a model checkpoint in GGUF format")),
+    SIGNATURE(0, "(dp0\n", OLD_PICKLE),
+    SIGNATURE(0, "(lp0\n", OLD_PICKLE),
+    SIGNATURE(0, "}q\0", OLD_PICKLE),
+    SIGNATURE(0, "]q\0", OLD_PICKLE),
+    SIGNATURE(0, "\x1F\x8B", "this is gzipped twice; unpack it once"),
+    SIGNATURE(0, "\x28\xB5\x2F\xFD", PACKED("zstd")),
+    SIGNATURE(0, "\xFD\x37zXZ", PACKED("xz")),
+    SIGNATURE(0, "BZh", PACKED("bzip2")),
+    SIGNATURE(257, "ustar\0", "this is a tar archive; unpack it first"),
+    SIGNATURE(257, "ustar  \0", "this is a tar archive; unpack it first"),
+};
+
+static ml_status refuse_by_signature(const ml_input *input) {
+  for (const signature *each = mistakes; each < mistakes + ML_COUNT_OF(mistakes); each++)
+    if (ml_input_available(input) >= each->offset + each->length &&
+        memcmp(input->next + each->offset, each->bytes, each->length) == 0)
+      return ml_input_fail(input, 0, "%s", each->cause);
+  return ML_OK;
+}
+
+static bool is_binary(ml_span text) {
+  for (const char *at = text.start; at < text.end; at++)
+    if ((unsigned char)*at < ' ' && !ml_is_blank(*at)) return true;
+  return false;
+}
+
+static ml_status refuse_binary(const ml_input *input) {
+  return ml_input_fail(input, 0, "this is binary data of an unknown kind; " WHAT_IS_READ);
+}
+
+static bool starts_with(ml_span text, const char *phrase) {
+  return ml_span_take_phrase(&text, phrase);
+}
+
+/* `text` starts at the first line that is neither blank nor a comment. */
+static ml_status refuse_text(ml_span text) {
+  if (starts_with(text, "version https://git-lfs"))
+    return ml_fail(ML_BAD_INPUT, "this is a Git LFS stub, not the file; run 'git lfs pull'");
+  if (starts_with(text, "{") || starts_with(text, "[")) {
+    if (ml_span_contains(text, "\"traceEvents\"") || ml_span_contains(text, "\"deviceProperties\""))
+      return ml_fail(ML_BAD_INPUT,
+                     "this is a PyTorch profiler trace, which lacks the requested sizes and "
+                     "streams that a replay needs. Record a snapshot instead: " HOW_TO_RECORD);
+    return ml_fail(ML_BAD_INPUT, "this is JSON; " WHAT_IS_READ);
+  }
+  if (starts_with(text, "<"))
+    return ml_fail(ML_BAD_INPUT, "this is a web page, not a recording; " WHAT_IS_READ);
+  if (starts_with(text, "--") || starts_with(text, "local") || ml_span_contains(text, "require"))
+    return ml_fail(ML_BAD_INPUT, "this is a Lua script, not a recording; name it SCRIPT.lua, or "
+                                 "make a trace of it with 'memlab run SCRIPT --record FILE.trace'");
+  return ml_fail(ML_BAD_INPUT, "unknown op '%s'; " WHAT_IS_READ,
+                 ml_excerpt_of(ml_span_take_word(&text)).text);
+}
+
+/* The first line that says anything decides. */
+static ml_status check_is_trace(const ml_input *input) {
+  ml_span rest = ml_input_text(input);
+  for (uint64_t number = 1; !ml_span_is_empty(rest); number++) {
+    ml_span from_here = rest, line = ml_span_take_line(&rest), word = ml_span_take_word(&line);
+    if (ml_span_is_empty(word) || *word.start == '#') continue;
+    bool may_go_on = word.end == rest.end && !input->is_drained;
+    if (may_go_on || ml_is_text_trace_word(word)) return ML_OK;
+    if (is_binary(from_here)) return refuse_binary(input);
+    return ml_at_line(input, number, refuse_text(from_here));
+  }
+  return ML_OK;
+}
+
+static ml_status identify_text(ml_input *input, ml_format *format) {
+  ML_TRY(ml_input_decode_text(input));
+  ml_span head = ml_input_text(input);
+  if (ml_span_is_empty(head)) return ml_input_fail(input, 0, "the file is empty");
+  if (memchr(head.start, '\0', ml_min(ml_span_length(head), SIGNATURE_SIZE)))
+    return refuse_binary(input);
+  *format = ml_is_rmm_log(head) ? ML_FORMAT_RMM : ML_FORMAT_TRACE;
+  return *format == ML_FORMAT_RMM ? ML_OK : check_is_trace(input);
+}
+
+ml_status ml_identify(ml_input *input, ml_format *format) {
+  ML_TRY(ml_input_peek(input, HEAD_SIZE));
+  ML_TRY(refuse_by_signature(input));
+  *format = ML_FORMAT_SNAPSHOT;
+  if (ml_input_available(input) > 0 && *input->next == PICKLE_MARK) return ML_OK;
+  return identify_text(input, format);
+}

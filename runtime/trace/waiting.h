@@ -1,0 +1,23 @@
+/* The freed blocks that still wait for other streams, as a track's ops go by. A block waits for
+ * each stream that was recorded on it, its own aside. Zero-initialise to start. */
+#ifndef ML_TRACE_WAITING_H
+#define ML_TRACE_WAITING_H
+
+#include "trace/trace.h"
+
+/* A trace need not fit anywhere, so it may ask for more than 64 bits can count. */
+__extension__ typedef unsigned __int128 ml_byte_sum;
+
+typedef struct ml_waiting {
+  ml_byte_sum bytes; /* That those blocks requested. */
+
+  struct ml_waiting_block *blocks; /* These two are null until a stream is recorded. */
+  struct ml_waiting_queue *queues; /* By stream. */
+  ML_ARRAY(struct ml_waiting_use) uses;
+  uint32_t frees, frees_at_flush;
+} ml_waiting;
+
+ml_status ml_waiting_step(ml_waiting *waiting, const ml_track *track, const ml_op *op);
+void ml_waiting_destroy(ml_waiting *waiting);
+
+#endif
