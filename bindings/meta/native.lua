@@ -25,7 +25,30 @@
 ---@field add fun(sum: memlab.Region, left: memlab.Region, right: memlab.Region, ...: any)
 ---@field set_device_finder fun(find: fun(op: string, name: any): memlab.Device)
 
+---@class memlab.InternalTrace
+---@field save fun(trace: memlab.Trace, path: string)
+---@field check_output fun(path: string)
+---@field record fun() Starts a recording.
+---@field stop_recording fun(): memlab.Trace
+---@field info fun(trace: memlab.Trace): memlab.TraceInfo
+---@field event fun(trace: memlab.Trace, track: integer, index: integer): memlab.TraceEvent, integer
+---@field stack fun(trace: memlab.Trace, stack: integer): memlab.Frame[]
+---@field event_kinds fun(): string[]
+---@field gpu fun(trace: memlab.Trace, track: integer): memlab.Trace
+
+---@class memlab.InternalReplay
+---@field replay fun(trace: memlab.Trace, track: integer, settings: table): memlab.Replay
+---@field convert fun(trace: memlab.Trace, settings: table): memlab.Trace
+---@field step fun(replay: memlab.Replay): integer?, integer, boolean
+---@field run fun(replay: memlab.Replay, steps: string?)
+---@field summary fun(replay: memlab.Replay): memlab.ReplayResult, integer? And the first failure.
+---@field verify fun(replay: memlab.Replay): memlab.Verification, memlab.Divergence?
+---@field close fun(replay: memlab.Replay)
+
 ---@class memlab.Internal
+---@field trace memlab.InternalTrace
+---@field replay memlab.InternalReplay
+---@field warnings fun(device: memlab.Device): string[]
 ---@field bounce memlab.InternalBounce
 ---@field managed memlab.InternalManaged
 ---@field device fun(settings: memlab.Settings, clock: integer): memlab.Device
@@ -65,6 +88,9 @@
 ---@field BounceCache memlab.BounceCache
 ---@field Buffer memlab.Buffer
 ---@field Region memlab.Region
+---@field PrivatePool memlab.PrivatePool
+---@field Trace memlab.Trace
+---@field Replay memlab.Replay
 ---@field Scope memlab.Scope
 ---@field Profiler memlab.Profiler
 ---@field OutOfMemory table The metatable of such errors.

@@ -82,6 +82,9 @@ size_t mlua_opt_choice(lua_State *L, int index, const char *what, ml_names choic
 #define MLUA_OPT_CHOICE(L, index, what, names, fallback)                                           \
   mlua_opt_choice(L, index, what, ml_name_list(names, ML_COUNT_OF(names)), fallback)
 
+/* Returns whether one is given. Text will do, as a flag or a configuration gives it. */
+bool mlua_opt_fraction(lua_State *L, int index, double *fraction);
+
 /* A string with no NUL in it. The optional form gives null for nil. */
 const char *mlua_check_text(lua_State *L, int index, const char *what);
 const char *mlua_opt_text(lua_State *L, int index, const char *what);
@@ -159,6 +162,31 @@ char *mlua_new_reading(lua_State *L, uint64_t bytes);
 /* Pushes the part of a block that the { offset, size } at `options` selects. */
 void mlua_push_contents(lua_State *L, ml_device device, ml_block block, int options);
 
+ml_private_pool mlua_opt_private_pool(lua_State *L, int index); /* 0 for nil. */
+
+/* ---- Figures as tables: telemetry.c, inspect.c. Those that push return 1. ---- */
+
+int mlua_push_pool_stats(lua_State *L, ml_pool_stats figures);
+int mlua_push_peaks(lua_State *L, ml_peaks figures);
+int mlua_push_torch_stats(lua_State *L, ml_torch_stats figures);
+void mlua_add_tag(const ml_tag_info *tag, void *context); /* To the table on top of that state. */
+
+/* ---- Traces: trace.c ---- */
+
+typedef struct mlua_trace {
+  const mlua_class *class;
+  ml_trace *trace; /* Null once collected. */
+} mlua_trace;
+
+extern const mlua_class mlua_trace_class;
+
+/* Pushes an object, for a call to fill in whose status then goes to the second. */
+ml_trace **mlua_new_trace(lua_State *L);
+int mlua_return_trace(lua_State *L, ml_status status);
+
+const ml_trace *mlua_check_trace(lua_State *L, int index);
+size_t mlua_check_track(lua_State *L, int index);
+
 /* ---- Bounce buffers: bounce.c, buffer.c ---- */
 
 ml_bounce_policy mlua_opt_bounce_policy(lua_State *L, int index); /* A name or a pool. */
@@ -200,13 +228,17 @@ void mlua_add_json(lua_State *L);
 void mlua_add_mapping(lua_State *L);
 void mlua_add_paging(lua_State *L);
 void mlua_add_pool(lua_State *L);
+void mlua_add_private_pool(lua_State *L);
 void mlua_add_profiler(lua_State *L);
 void mlua_add_region(lua_State *L);
+void mlua_add_replay(lua_State *L);
 void mlua_add_scope(lua_State *L);
 void mlua_add_staging(lua_State *L);
 void mlua_add_stream(lua_State *L);
 void mlua_add_telemetry(lua_State *L);
 void mlua_add_text(lua_State *L);
+void mlua_add_trace(lua_State *L);
+void mlua_add_trace_edit(lua_State *L);
 void mlua_add_units(lua_State *L);
 void mlua_add_yaml(lua_State *L);
 

@@ -68,7 +68,8 @@ static ml_device_config check_config(lua_State *L, int index) {
     INDEX,
     FAULT_LATENCY,
     MANAGED,
-    CONCURRENT
+    CONCURRENT,
+    FRACTION
   };
   static const char *const keys[] = {"name",           "backend",
                                      "capacity",       "policy",
@@ -76,7 +77,8 @@ static ml_device_config check_config(lua_State *L, int index) {
                                      "overhead",       "link",
                                      "unified",        "can_adopt",
                                      "index",          "fault_latency",
-                                     "managed_memory", "concurrent_managed_access"};
+                                     "managed_memory", "concurrent_managed_access",
+                                     "fraction"};
   int value = MLUA_UNPACK(L, index, keys);
   ml_device_config config = {
       .name = mlua_opt_text(L, value + NAME, "name"),
@@ -94,6 +96,7 @@ static ml_device_config check_config(lua_State *L, int index) {
       .no_managed_memory = !mlua_opt_boolean(L, value + MANAGED, keys[MANAGED], true),
       .no_concurrent_access = !mlua_opt_boolean(L, value + CONCURRENT, keys[CONCURRENT], true),
   };
+  config.has_fraction = mlua_opt_fraction(L, value + FRACTION, &config.fraction);
   check_index(L, value + INDEX, &config);
   return config;
 }
@@ -176,12 +179,23 @@ static int settings(lua_State *L) {
   mlua_set_number(L, "capacity", (double)config.capacity);
   mlua_set_number(L, "overhead", (double)config.overhead);
   if (config.limit) mlua_set_number(L, "limit", (double)config.limit);
+  if (config.has_fraction) mlua_set_number(L, "fraction", config.fraction);
   if (config.fault_latency) mlua_set_number(L, "fault_latency", (double)config.fault_latency);
   if (strcmp(config.backend, "cuda") == 0) mlua_set_number(L, "index", config.index);
   mlua_set_boolean(L, "unified", config.unified);
   mlua_set_boolean(L, "can_adopt", !config.cannot_adopt);
   if (config.no_managed_memory) mlua_set_boolean(L, "managed_memory", false);
   if (config.no_concurrent_access) mlua_set_boolean(L, "concurrent_managed_access", false);
+  return 1;
+}
+
+static int warnings(lua_State *L) {
+  ml_device device = mlua_check_device(L, 1);
+  lua_newtable(L);
+  for (size_t i = 0; ml_device_warning(device, i); i++) {
+    lua_pushstring(L, ml_device_warning(device, i));
+    mlua_append(L);
+  }
   return 1;
 }
 
@@ -200,8 +214,11 @@ static int to_string(lua_State *L) {
 const mlua_class mlua_device_class = {"Device", "a device", to_string, collect};
 
 void mlua_add_device(lua_State *L) {
-  static const mlua_function internal[] = {
-      {"device", open_device}, {"reopen", reopen}, {"close", close_device}, {0}};
+  static const mlua_function internal[] = {{"device", open_device},
+                                           {"reopen", reopen},
+                                           {"close", close_device},
+                                           {"warnings", warnings},
+                                           {0}};
   static const mlua_function methods[] = {
       {"is_open", is_open}, {"name", name}, {"settings", settings}, {0}};
   mlua_add_class(L, &mlua_device_class);

@@ -19,6 +19,7 @@ static void push_block(lua_State *L, const ml_block_info *info) {
   mlua_set_number(L, "address", (double)info->address);
   mlua_set_number(L, "size", (double)info->size);
   set_stream(L, info->stream);
+  if (info->private_pool) mlua_set_number(L, "private_pool", (double)info->private_pool);
   if (info->block == ML_NULL_BLOCK) return;
   mlua_set_number(L, "block", (double)info->block);
   mlua_set_number(L, "requested", (double)info->requested);
@@ -69,6 +70,8 @@ static void add_to_segment(const ml_block_info *info, void *context) {
     mlua_set_number(L, "address", (double)info->address);
     mlua_set_text(L, "pool", info->pool);
     if (info->pool) set_stream(L, info->stream);
+    if (info->private_pool) mlua_set_number(L, "private_pool", (double)info->private_pool);
+    if (info->is_expandable) mlua_set_boolean(L, "expandable", true);
     lua_newtable(L);
     lua_setfield(L, -2, "blocks");
     mlua_append(L);
@@ -89,7 +92,7 @@ static int segments(lua_State *L) {
   return 1;
 }
 
-static void set_tag(const ml_tag_info *info, void *L) {
+void mlua_add_tag(const ml_tag_info *info, void *L) {
   lua_newtable(L);
   mlua_set_number(L, "bytes", (double)info->bytes);
   mlua_set_number(L, "count", (double)info->count);
@@ -100,7 +103,7 @@ static void set_tag(const ml_tag_info *info, void *L) {
 static void set_window_tag(const ml_tag_info *info, void *L) {
   ml_tag_info in_window = *info;
   in_window.bytes_at_peak = info->bytes_at_window_peak;
-  set_tag(&in_window, L);
+  mlua_add_tag(&in_window, L);
 }
 
 static int push_tags(lua_State *L, ml_tag_visitor *set) {
@@ -110,7 +113,7 @@ static int push_tags(lua_State *L, ml_tag_visitor *set) {
   return 1;
 }
 
-static int tags(lua_State *L) { return push_tags(L, set_tag); }
+static int tags(lua_State *L) { return push_tags(L, mlua_add_tag); }
 static int window_tags(lua_State *L) { return push_tags(L, set_window_tag); }
 
 static int check(lua_State *L) {

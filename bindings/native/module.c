@@ -10,6 +10,7 @@ int mlua_open_native(lua_State *L) {
   mlua_add_stream(L);
   mlua_add_copy(L);
   mlua_add_pool(L);
+  mlua_add_private_pool(L);
   mlua_add_contents(L);
   mlua_add_mapping(L);
   mlua_add_bounce(L);
@@ -21,6 +22,9 @@ int mlua_open_native(lua_State *L) {
   mlua_add_inspect(L);
   mlua_add_profiler(L);
   mlua_add_scope(L);
+  mlua_add_trace(L);
+  mlua_add_trace_edit(L);
+  mlua_add_replay(L);
   mlua_add_text(L);
   mlua_add_json(L);
   mlua_add_yaml(L);

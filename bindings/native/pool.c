@@ -35,13 +35,14 @@ void mlua_check_request(lua_State *L, ml_status status, uint64_t bytes) {
 }
 
 static ml_alloc_options check_alloc_options(lua_State *L, int index) {
-  enum { TAG, STREAM };
-  static const char *const keys[] = {"tag", "stream"};
+  enum { TAG, STREAM, POOL };
+  static const char *const keys[] = {"tag", "stream", "pool"};
   if (lua_gettop(L) < index) return (ml_alloc_options){0};
   int value = MLUA_UNPACK(L, index, keys);
   return (ml_alloc_options){
       .tag = mlua_opt_text(L, value + TAG, "tag"),
       .stream = mlua_opt_stream(L, value + STREAM),
+      .pool = mlua_opt_private_pool(L, value + POOL),
   };
 }
 

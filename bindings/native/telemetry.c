@@ -1,13 +1,17 @@
 /* A device's figures, as plain tables. */
 #include "native/binding.h"
 
-static int memory_stats(lua_State *L) {
-  ml_pool_stats figures;
-  mlua_check(L, ml_memory_stats(mlua_check_device(L, 1), &figures));
+int mlua_push_pool_stats(lua_State *L, ml_pool_stats figures) {
   lua_createtable(L, 0, sizeof figures / sizeof(uint64_t));
   ML_POOL_STATS_FIELDS(MLUA_SET_FIGURE)
   mlua_set_text(L, "device_memory_source", ml_memory_source_name(figures.device_memory_source));
   return 1;
+}
+
+static int memory_stats(lua_State *L) {
+  ml_pool_stats stats;
+  mlua_check(L, ml_memory_stats(mlua_check_device(L, 1), &stats));
+  return mlua_push_pool_stats(L, stats);
 }
 
 static int counters(lua_State *L) {
@@ -18,7 +22,7 @@ static int counters(lua_State *L) {
   return 1;
 }
 
-static int push_peaks(lua_State *L, ml_peaks figures) {
+int mlua_push_peaks(lua_State *L, ml_peaks figures) {
   lua_newtable(L);
   ML_PEAKS_FIELDS(MLUA_SET_FIGURE)
   return 1;
@@ -27,7 +31,7 @@ static int push_peaks(lua_State *L, ml_peaks figures) {
 static int lifetime_peaks(lua_State *L) {
   ml_peaks peaks;
   mlua_check(L, ml_lifetime_peaks(mlua_check_device(L, 1), &peaks));
-  return push_peaks(L, peaks);
+  return mlua_push_peaks(L, peaks);
 }
 
 static int open_window(lua_State *L) {
@@ -41,7 +45,7 @@ static int close_window(lua_State *L) {
   ml_device device = mlua_check_device(L, 1);
   ml_peaks peaks;
   mlua_check(L, ml_window_close(device, mlua_check_whole(L, 2, "window"), &peaks));
-  return push_peaks(L, peaks);
+  return mlua_push_peaks(L, peaks);
 }
 
 static int reset_peak_memory_stats(lua_State *L) {
@@ -71,9 +75,7 @@ static void set_torch_pool_stat(lua_State *L, const char *key, const ml_torch_po
   lua_setfield(L, -2, key);
 }
 
-static int torch_stats(lua_State *L) {
-  ml_torch_stats figures;
-  mlua_check(L, ml_get_torch_stats(mlua_check_device(L, 1), &figures));
+int mlua_push_torch_stats(lua_State *L, ml_torch_stats figures) {
   lua_newtable(L);
 #define SET_POOL_STAT(name) set_torch_pool_stat(L, #name, &figures.name);
 #define SET_PLAIN_STAT(name) set_torch_stat(L, #name, figures.name);
@@ -82,6 +84,12 @@ static int torch_stats(lua_State *L) {
   ML_TORCH_COUNTS(MLUA_SET_FIGURE)
   MLUA_SET_FIGURE(max_split_size)
   return 1;
+}
+
+static int torch_stats(lua_State *L) {
+  ml_torch_stats stats;
+  mlua_check(L, ml_get_torch_stats(mlua_check_device(L, 1), &stats));
+  return mlua_push_torch_stats(L, stats);
 }
 
 void mlua_add_telemetry(lua_State *L) {

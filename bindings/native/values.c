@@ -69,6 +69,13 @@ size_t mlua_opt_choice(lua_State *L, int index, const char *what, ml_names choic
   return fallback;
 }
 
+bool mlua_opt_fraction(lua_State *L, int index, double *fraction) {
+  if (lua_isnoneornil(L, index)) return false;
+  if (!lua_isnumber(L, index)) mlua_raise_expected(L, index, "fraction", "a number from 0 to 1");
+  *fraction = lua_tonumber(L, index);
+  return true;
+}
+
 bool mlua_opt_boolean(lua_State *L, int index, const char *what, bool fallback) {
   if (lua_isnoneornil(L, index)) return fallback;
   if (!lua_isboolean(L, index)) mlua_raise_expected(L, index, what, "true or false");

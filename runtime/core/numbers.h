@@ -23,6 +23,10 @@ static inline uint64_t ml_round_up(uint64_t n, uint64_t power_of_two) {
   return (n + power_of_two - 1) & ~(power_of_two - 1);
 }
 
+static inline uint64_t ml_round_up_to_multiple(uint64_t n, uint64_t step) {
+  return (n + step - 1) / step * step;
+}
+
 /* Rounded down; n must not be 0. */
 static inline unsigned ml_log2(uint64_t n) { return 63 - (unsigned)__builtin_clzll(n); }
 

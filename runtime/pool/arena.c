@@ -138,6 +138,14 @@ ml_index ml_arena_best_fit(const ml_arena *arena, const ml_record *records, uint
   return found ? found : first_fitting(records, root_above(arena, size_class), size);
 }
 
+ml_index ml_arena_next(const ml_arena *arena, const ml_record *records, ml_index index) {
+  if (records[index].tree.right) return first_fitting(records, records[index].tree.right, 0);
+  ml_index node = index, parent;
+  while ((parent = records[node].tree.parent) && records[parent].tree.right == node) node = parent;
+  return parent ? parent
+                : first_fitting(records, root_above(arena, class_of(records[index].size)), 0);
+}
+
 ml_index ml_arena_largest(const ml_arena *arena, const ml_record *records) {
   if (!arena->words_in_use) return ML_NONE;
   unsigned word = ml_log2(arena->words_in_use);

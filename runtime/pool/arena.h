@@ -26,6 +26,9 @@ void ml_arena_remove(ml_arena *arena, ml_record *records, ml_index index);
 /* The smallest block of at least `size` bytes; among equals, the lowest address. */
 ml_index ml_arena_best_fit(const ml_arena *arena, const ml_record *records, uint64_t size);
 
+/* The block that follows one of the arena's in order of (size, address). */
+ml_index ml_arena_next(const ml_arena *arena, const ml_record *records, ml_index index);
+
 /* The largest block; among equals, the highest address. */
 ml_index ml_arena_largest(const ml_arena *arena, const ml_record *records);
 

@@ -9,7 +9,7 @@ static ml_arena *find_arena(const ml_pool *pool, uint32_t arena) {
   return arena < pool->arenas.count ? pool->arenas.items[arena] : NULL;
 }
 
-static ml_status provide_arena(ml_pool *pool, uint32_t arena) {
+ml_status ml_cache_provide_arena(ml_pool *pool, uint32_t arena) {
   if (arena == ML_NO_ARENA || find_arena(pool, arena)) return ML_OK;
   while (pool->arenas.count <= arena) {
     ML_TRY(ml_array_reserve(&pool->arenas, 1));
@@ -21,7 +21,7 @@ static ml_status provide_arena(ml_pool *pool, uint32_t arena) {
 
 ml_status ml_cache_grow(ml_pool *pool, uint32_t arena, uint64_t bytes, ml_index *block) {
   if (bytes > pool->limit - pool->reserved_bytes) return ML_OUT_OF_MEMORY;
-  ML_TRY(provide_arena(pool, arena));
+  ML_TRY(ml_cache_provide_arena(pool, arena));
   uint64_t address;
   ML_TRY(pool->backend->ops->allocate(pool->backend, bytes, &address));
 
@@ -60,6 +60,11 @@ ml_index ml_cache_largest(const ml_pool *pool, uint32_t arena) {
   return found ? ml_arena_largest(found, pool->records.items) : ML_NONE;
 }
 
+ml_index ml_cache_next_larger(const ml_pool *pool, ml_index block) {
+  return ml_arena_next(pool->arenas.items[ml_pool_record(pool, block)->arena], pool->records.items,
+                       block);
+}
+
 void ml_cache_take(ml_pool *pool, ml_index block) {
   ml_record *record = ml_pool_record(pool, block);
   ml_records_prefetch(&pool->records, record->before);
@@ -74,6 +79,7 @@ void ml_cache_take(ml_pool *pool, ml_index block) {
 static void insert(ml_pool *pool, ml_index block) {
   ml_record *record = ml_pool_record(pool, block);
   record->state = ML_FREE;
+  record->tree.cached_at = pool->cache_clock;
   ml_arena_insert(pool->arenas.items[record->arena], pool->records.items, block);
   if (ml_is_whole_segment(record)) ml_list_append(&pool->idle, pool->records.items, block);
 }
@@ -92,6 +98,14 @@ void ml_cache_put(ml_pool *pool, ml_index block) {
   const ml_record *record = ml_pool_record(pool, block);
   merge_if_free(pool, block, record->before);
   merge_if_free(pool, block, record->after);
+  insert(pool, block);
+}
+
+void ml_cache_put_in(ml_pool *pool, uint32_t arena, ml_index block) {
+  ml_record *records = pool->records.items, *record = &records[block];
+  record->arena = arena;
+  if (records[record->before].arena == arena) merge_if_free(pool, block, record->before);
+  if (records[record->after].arena == arena) merge_if_free(pool, block, record->after);
   insert(pool, block);
 }
 

@@ -1,5 +1,5 @@
 /* What a policy does with segments and free blocks. Blocks pass between the calls loose. Only
- * ml_cache_grow can fail. */
+ * growing can fail. */
 #ifndef ML_POOL_CACHE_H
 #define ML_POOL_CACHE_H
 
@@ -7,6 +7,8 @@
 
 /* For a segment that is never cached. */
 #define ML_NO_ARENA UINT32_MAX
+
+ml_status ml_cache_provide_arena(ml_pool *pool, uint32_t arena);
 
 /* A new segment as one block. ML_OUT_OF_MEMORY if the limit or the device refuses. */
 ml_status ml_cache_grow(ml_pool *pool, uint32_t arena, uint64_t bytes, ml_index *block);
@@ -18,6 +20,7 @@ void ml_cache_release_idle(ml_pool *pool);
 /* As in arena.h. The block stays free until it is taken. */
 ml_index ml_cache_best_fit(const ml_pool *pool, uint32_t arena, uint64_t size);
 ml_index ml_cache_largest(const ml_pool *pool, uint32_t arena);
+ml_index ml_cache_next_larger(const ml_pool *pool, ml_index block);
 
 void ml_cache_take(ml_pool *pool, ml_index block);
 
@@ -26,6 +29,9 @@ void ml_cache_trim(ml_pool *pool, ml_index block, uint64_t size);
 
 /* Caches the block, merged with its free neighbours. */
 void ml_cache_put(ml_pool *pool, ml_index block);
+
+/* The same in another arena, which has been provided. Neighbours elsewhere stay apart. */
+void ml_cache_put_in(ml_pool *pool, uint32_t arena, ml_index block);
 
 /* The most that ml_cache_grow would be granted now. */
 uint64_t ml_cache_headroom(const ml_pool *pool);

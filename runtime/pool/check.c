@@ -16,8 +16,9 @@ static ml_status check_neighbours(const ml_pool *pool, ml_index index) {
   ML_INVARIANT(block->state != ML_ADOPTED || ml_is_whole_segment(block));
   if (!block->after) return ML_OK;
   ML_INVARIANT(after->state != ML_SPARE && after->before == index);
-  ML_INVARIANT(after->address == block->address + block->size && after->arena == block->arena);
-  ML_INVARIANT(block->state != ML_FREE || after->state != ML_FREE);
+  ML_INVARIANT(after->address == block->address + block->size);
+  ML_INVARIANT(block->state != ML_FREE || after->state != ML_FREE || after->arena != block->arena);
+  ML_INVARIANT(block->state != ML_HOLE || after->state != ML_HOLE);
   return ML_OK;
 }
 
@@ -81,13 +82,16 @@ static ml_status check_list(const ml_pool *pool, ml_list list, unsigned states, 
 }
 
 static ml_status check_lists(const ml_pool *pool, const census *seen) {
-  uint64_t idle = 0, in_flight = 0, finished = 0, tagged = 0;
+  uint64_t idle = 0, in_flight = 0, finished = 0, tagged = 0, holes = 0;
   ML_TRY(check_list(pool, pool->idle, in_state(ML_FREE), &idle));
   ML_TRY(check_list(pool, pool->inflight.blocks, in_state(ML_IN_FLIGHT) | in_state(ML_ORDERED),
                     &in_flight));
   ML_TRY(check_list(pool, pool->inflight.finished, in_state(ML_FINISHED), &finished));
   for (size_t tag = 0; tag < pool->tags.count; tag++)
     ML_TRY(check_list(pool, pool->tags.items[tag].live, in_state(ML_LIVE), &tagged));
+  for (size_t arena = 0; arena < pool->expanses.count; arena++)
+    ML_TRY(check_list(pool, pool->expanses.items[arena].holes, in_state(ML_HOLE), &holes));
+  ML_INVARIANT(holes == seen->blocks[ML_HOLE]);
   ML_INVARIANT(idle == seen->idle_segments && tagged == seen->tagged_live_blocks);
   ML_INVARIANT(in_flight == seen->blocks[ML_IN_FLIGHT] + seen->blocks[ML_ORDERED]);
   ML_INVARIANT(finished == seen->blocks[ML_FINISHED]);

@@ -5,11 +5,22 @@
 #include "core/error.h"
 #include "memlab/stream.h"
 #include "pool/cache.h"
+#include "pool/expandable.h"
 #include "pool/inflight.h"
 #include "pool/policy/policy.h"
 #include "pool/wait.h"
 
+static ml_status apply_fraction(ml_pool *pool) {
+  if (!pool->has_fraction) return ML_OK;
+  if (!(pool->fraction >= 0 && pool->fraction <= 1))
+    return ml_fail(ML_INVALID_ARGUMENT, "a memory fraction is from 0 to 1, not %g", pool->fraction);
+  if (!pool->policy->applies_fraction)
+    pool->limit = ml_min(pool->limit, (uint64_t)(pool->fraction * (double)pool->device_bytes));
+  return ML_OK;
+}
+
 static ml_status initialise(ml_pool *pool, const ml_pool_config *config) {
+  ML_TRY(apply_fraction(pool));
   ML_TRY(ml_records_init(&pool->records, config->inherited));
   ML_TRY(ml_tags_init(&pool->tags));
   ML_TRY(ml_inflight_init(&pool->inflight));
@@ -28,9 +39,13 @@ ml_status ml_pool_create(const ml_pool_config *config, ml_pool **pool) {
   if (!created) return ml_fail_no_host_memory();
   *created = (ml_pool){
       .limit = config->limit ? config->limit : UINT64_MAX,
+      .device_bytes = config->device_bytes,
+      .fraction = config->fraction,
+      .has_fraction = config->has_fraction,
       .backend = config->backend,
       .policy = config->policy,
       .wait = config->wait,
+      .witness = config->witness,
       .owner = config->owner,
   };
   ml_status status = initialise(created, config);
@@ -47,7 +62,11 @@ static void release_everything(const ml_pool *pool) {
     const ml_record *first = ml_pool_record(pool, index);
     if (first->state == ML_ADOPTED) {
       ops->drop(pool->backend, first->address, first->size);
-    } else if (first->state != ML_SPARE && !first->before) {
+    } else if (first->state == ML_SPARE || first->before) {
+      continue;
+    } else if (ml_is_expandable(pool, first->arena)) {
+      ml_expandable_abandon(pool, first);
+    } else {
       const ml_record *last = first;
       while (last->after) last = ml_pool_record(pool, last->after);
       ops->release(pool->backend, first->address, last->address + last->size - first->address);
@@ -62,7 +81,10 @@ void ml_pool_destroy(ml_pool *pool) {
   }
   release_everything(pool);
   for (size_t i = 0; i < pool->arenas.count; i++) free(pool->arenas.items[i]);
+  for (size_t i = 0; i < pool->expanses.count; i++) free(pool->expanses.items[i].starts.items);
   free(pool->arenas.items);
+  free(pool->expanses.items);
+  free(pool->private_pools.items);
   free(pool->streams.items);
   free(pool->peaks.windows.items);
   if (pool->policy_state && pool->policy->destroy) pool->policy->destroy(pool->policy_state);
@@ -81,8 +103,20 @@ ml_status ml_pool_add_stream(ml_pool *pool, uint16_t *stream) {
                           pool->streams.count + 1 - pool->inflight.polled.count));
   ml_queue *queue;
   ML_TRY(pool->backend->ops->create_queue(pool->backend, &queue));
-  *stream = (uint16_t)pool->streams.count;
+  *stream = queue->number = (uint16_t)pool->streams.count;
   ml_array_push(&pool->streams, (ml_pool_stream){.queue = queue});
+  return ML_OK;
+}
+
+ml_status ml_pool_add_private(ml_pool *pool, ml_private_pool_options options, uint16_t *number) {
+  if (!pool->policy->has_private_pools)
+    return ml_fail(ML_NOT_SUPPORTED, "the %s policy has no private pools; pytorch has",
+                   pool->policy->name);
+  if (pool->private_pools.count == ML_MAX_PRIVATE_POOLS)
+    return ml_fail(ML_LIMIT_REACHED, "a device has at most %d private pools", ML_MAX_PRIVATE_POOLS);
+  ML_TRY(ml_array_reserve(&pool->private_pools, 1));
+  ml_array_push(&pool->private_pools, (ml_private_pool_state){.options = options});
+  *number = (uint16_t)pool->private_pools.count;
   return ML_OK;
 }
 
@@ -119,18 +153,23 @@ static ml_status prepare(ml_pool *pool, const ml_request *request) {
   return ml_pool_reserve_records(pool);
 }
 
+ml_index ml_pool_hand_out(ml_pool *pool, ml_index loose, const ml_request *request) {
+  ml_index block = hand_out(pool, loose, request, ML_LIVE);
+  if (request->tag != ML_NO_TAG)
+    ml_list_append(&pool->tags.items[request->tag].live, pool->records.items, block);
+  pool->num_allocs++;
+  return block;
+}
+
+/* A private pool serves the capture of a graph, during which events may not be polled. */
 ml_status ml_pool_alloc(ml_pool *pool, ml_request request, ml_index *block) {
   ml_index loose;
   ml_status status = prepare(pool, &request);
   if (status != ML_OK) return count_failure(pool, status);
-  ml_inflight_retire(pool);
+  if (!request.private_pool) ml_inflight_retire(pool);
   status = pool->policy->place(pool, &request, &loose);
   if (status != ML_OK) return count_failure(pool, status);
-
-  *block = hand_out(pool, loose, &request, ML_LIVE);
-  if (request.tag != ML_NO_TAG)
-    ml_list_append(&pool->tags.items[request.tag].live, pool->records.items, *block);
-  pool->num_allocs++;
+  *block = ml_pool_hand_out(pool, loose, &request);
   return ML_OK;
 }
 
@@ -176,6 +215,7 @@ static ml_status map(ml_pool *pool, const adoption *wanted, ml_index *loose) {
 static ml_status release_and_map(ml_pool *pool, const ml_request *request, ml_index *loose) {
   ml_inflight_retire(pool);
   release_cache(pool);
+  ML_TRY(ml_pool_reserve_records(pool));
   return map(pool, (const adoption *)request, loose);
 }
 

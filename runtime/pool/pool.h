@@ -7,6 +7,7 @@
 #define ML_POOL_POOL_H
 
 #include "backend/backend.h"
+#include "memlab/pool.h"
 #include "pool/arena.h"
 #include "pool/peaks.h"
 #include "pool/tags.h"
@@ -17,19 +18,27 @@ typedef struct ml_request {
   uint64_t bytes; /* Not 0. */
   uint32_t tag;
   uint16_t stream;
-  bool has_waited; /* The pool's to set. */
+  uint16_t private_pool; /* 0 for the ordinary one. */
+  bool has_waited;       /* The pool's to set. */
 } ml_request;
 
 /* Lets the pool's owner give up its lock while the pool waits for any of the marks. */
 typedef ml_status ml_waiter(void *owner, const ml_mark *marks, size_t count);
 
+/* Tells the owner that the pool has seen a stream reach a ticket. */
+typedef void ml_witness(void *owner, uint16_t stream, uint64_t ticket);
+
 typedef struct ml_pool_config {
   ml_backend *backend; /* Borrowed. */
   const ml_policy *policy;
   const char *options;
-  uint64_t limit;                  /* 0 for none. */
+  uint64_t limit; /* 0 for none. */
+  uint64_t device_bytes;
+  double fraction; /* Of those, if it has_fraction. */
+  bool has_fraction;
   const ml_generations *inherited; /* Borrowed; may be null. */
   ml_waiter *wait;                 /* May be null. */
+  ml_witness *witness;             /* May be null. */
   void *owner;
 } ml_pool_config;
 
@@ -58,23 +67,41 @@ typedef struct ml_inflight {
   uint64_t bytes;
 } ml_inflight;
 
+/* An arena's expandable segments: see expandable.h. */
+typedef struct ml_expanse {
+  uint64_t page; /* 0 if it has never had one. */
+  ML_ARRAY(uint64_t) starts;
+  ml_list holes; /* In order of address. */
+} ml_expanse;
+
+typedef struct ml_private_pool_state {
+  ml_private_pool_options options;
+  bool is_released;
+} ml_private_pool_state;
+
 typedef struct ml_pool {
   ml_records records;
   ML_ARRAY(ml_arena *) arenas; /* Numbered by the policy. Null until first used. */
   ML_ARRAY(ml_pool_stream) streams;
   ml_list idle; /* Free blocks that are whole segments. */
   ml_inflight inflight;
+  uint32_t cache_clock;          /* The policy's to advance. */
+  ML_ARRAY(ml_expanse) expanses; /* By arena. */
+  ML_ARRAY(ml_private_pool_state) private_pools;
 
   uint64_t active_bytes, reserved_bytes, requested_bytes, wrapped_bytes;
   uint64_t num_allocs, num_frees, num_oom, num_inflight_park_waits, wrapped_allocs;
   ml_peak_tracker peaks;
   ml_tags tags;
 
-  uint64_t limit;
+  uint64_t limit, device_bytes;
+  double fraction;
+  bool has_fraction;
   ml_backend *backend;
   const ml_policy *policy;
   void *policy_state;
   ml_waiter *wait;
+  ml_witness *witness;
   void *owner;
 } ml_pool;
 
@@ -84,9 +111,19 @@ void ml_pool_destroy(ml_pool *pool);
 
 ml_status ml_pool_add_stream(ml_pool *pool, uint16_t *stream);
 
+/* Private pools are numbered from 1. */
+ml_status ml_pool_add_private(ml_pool *pool, ml_private_pool_options options, uint16_t *number);
+
+static inline ml_private_pool_state *ml_private_pool_at(const ml_pool *pool, uint16_t number) {
+  return &pool->private_pools.items[number - 1];
+}
+
 /* ML_OUT_OF_MEMORY comes with no cause, since describing it is work that a replay can skip. */
 ml_status ml_pool_alloc(ml_pool *pool, ml_request request, ml_index *block);
 ml_status ml_pool_adopt(ml_pool *pool, int file, ml_request request, ml_index *mapping);
+
+/* Makes a loose block live, for a caller that has placed it itself. */
+ml_index ml_pool_hand_out(ml_pool *pool, ml_index loose, const ml_request *request);
 
 ml_status ml_pool_free(ml_pool *pool, ml_index block);
 void ml_pool_drop(ml_pool *pool, ml_index mapping);

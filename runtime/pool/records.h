@@ -22,6 +22,7 @@ typedef enum ml_record_state {
   ML_IN_FLIGHT, /* Freed, with fences still ahead. On the in-flight list. */
   ML_ORDERED,   /* Likewise, but only behind its own stream, which may reuse it at once. */
   ML_FINISHED,  /* Past its fences, and on the finished list until the policy retires it. */
+  ML_HOLE,      /* Addresses with no memory, in an expandable segment. On its arena's list. */
   ML_ADOPTED    /* A mapping: no segment, no neighbours. */
 } ml_record_state;
 
@@ -32,7 +33,8 @@ typedef struct ml_record {
   union {
     struct {
       ml_index left, right, parent;
-    } tree; /* While free or ordered. */
+      uint32_t cached_at; /* On the pool's cache clock. */
+    } tree;               /* While free or ordered. */
     struct {
       uint64_t requested;
       uint32_t tag;

@@ -4,7 +4,7 @@
 
 #include "core/bank.h"
 #include "core/error.h"
-#include "pool/device/slot.h"
+#include "pool/device/observer.h"
 #include "profile/profiler.h"
 
 #define NO_FRAME SIZE_MAX
@@ -131,6 +131,7 @@ static ml_status enter(ml_scope *scope, size_t frames_outside, const char *name,
   scope->flops = 0;
   scope->needs_closing = true;
   innermost = self;
+  if (frames_outside != NO_FRAME) ML_NOTIFY(scope, name);
   return ML_OK;
 }
 
@@ -172,7 +173,10 @@ ml_status ml_scope_end(ml_scope *scope) {
     status = self->timer ? ml_finish("scope_close", record_timed(self))
                          : ml_profiler_record(self->sink, &self->event);
   }
-  if (self->frames_outside != NO_FRAME) ml_error_context_unwind(self->frames_outside);
+  if (self->frames_outside != NO_FRAME) {
+    ml_error_context_unwind(self->frames_outside);
+    ML_NOTIFY(scope, NULL);
+  }
   innermost = self->outer;
   scope->needs_closing = false;
   return status;

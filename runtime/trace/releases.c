@@ -23,19 +23,6 @@ typedef struct findings {
   uint64_t least_failed_total;
 } findings;
 
-static bool is_release(const ml_op *op) {
-  return op->kind == ML_OP_SEGMENT_FREE || op->kind == ML_OP_SEGMENT_UNMAP;
-}
-
-static bool is_growth(const ml_op *op) {
-  return op->kind == ML_OP_SEGMENT_ALLOC || op->kind == ML_OP_SEGMENT_MAP;
-}
-
-static bool is_aside(const ml_op *op) {
-  return op->kind == ML_OP_BEGIN_SCOPE || op->kind == ML_OP_END_SCOPE ||
-         op->kind == ML_OP_SYNCHRONIZE;
-}
-
 static bool calls_empty_cache(const ml_trace *trace, uint32_t stack) {
   for (size_t level = 0; level < ml_trace_stack_depth(trace, stack); level++) {
     const char *name = ml_trace_text(trace, ml_trace_frame(trace, stack, level).name);
@@ -61,13 +48,13 @@ static uint64_t growth_after(const ml_trace *trace, const ml_track *track,
                              const ml_torch_settings *settings, run found) {
   const ml_op *ops = track->ops.items, *end = ops + track->ops.count, *next = ops + found.end;
   uint64_t growth = 0;
-  for (; next < end && (is_aside(next) || is_growth(next)); next++)
-    growth += is_growth(next) ? next->size : 0;
+  for (; next < end && (ml_is_aside(next) || ml_is_growth(next)); next++)
+    growth += ml_is_growth(next) ? next->size : 0;
   if (next == end || calls_empty_cache(trace, ops[found.first].stack)) return 0;
   if (next->kind == ML_OP_FAILED_ALLOC) return UINT64_MAX / 2;
   if (next->kind != ML_OP_ALLOC) return 0;
   for (size_t i = found.first; i < found.end; i++)
-    if (is_release(&ops[i]) && would_have_served(settings, &ops[i], next)) return 0;
+    if (ml_is_release(&ops[i]) && would_have_served(settings, &ops[i], next)) return 0;
   return growth;
 }
 
@@ -80,18 +67,19 @@ static ml_status survey(const ml_trace *trace, const ml_track *track,
   found->peak_reserved = reserved;
 
   for (size_t i = 0; i < track->ops.count; i++) {
-    if (is_growth(&ops[i])) {
+    if (ml_is_growth(&ops[i])) {
       reserved += ops[i].size;
       found->peak_reserved = ml_max(found->peak_reserved, reserved);
     } else if (ops[i].kind == ML_OP_FAILED_ALLOC) {
       found->usable_at_failure = ml_max(found->usable_at_failure, reserved + ops[i].address);
       found->least_failed_total =
           ml_min(found->least_failed_total, reserved + ml_round_up(ops[i].size, 2 * ML_MIB));
-    } else if (is_release(&ops[i])) {
+    } else if (ml_is_release(&ops[i])) {
       run next = {.first = i};
       uint64_t before = reserved;
-      for (size_t j = i; j < track->ops.count && (is_release(&ops[j]) || is_aside(&ops[j])); j++) {
-        if (!is_release(&ops[j])) continue;
+      for (size_t j = i; j < track->ops.count && (ml_is_release(&ops[j]) || ml_is_aside(&ops[j]));
+           j++) {
+        if (!ml_is_release(&ops[j])) continue;
         reserved -= ops[j].size;
         next.end = j + 1;
       }

@@ -72,6 +72,14 @@ ml_status ml_trace_add_track(ml_trace *trace, uint32_t index, ml_track **track) 
   return ML_OK;
 }
 
+ml_status ml_find_track(const ml_trace *trace, size_t number, const ml_track **track) {
+  ML_TRY(ml_require(trace));
+  if (number >= trace->tracks.count)
+    return ml_fail(ML_INVALID_ARGUMENT, "the trace has no track %zu", number);
+  *track = &trace->tracks.items[number];
+  return ML_OK;
+}
+
 ml_status ml_trace_warn(ml_trace *trace, const char *format, ...) {
   ML_TRY(ml_array_reserve(&trace->warnings, 1));
   char *warning;

@@ -12,8 +12,8 @@
 #include "memlab/trace.h"
 
 #define ML_NO_BLOCK UINT32_MAX
-#define ML_NO_TEXT 0U  /* "" */
-#define ML_NO_STACK 0U /* No frames. */
+#define ML_NO_TEXT 0U                            /* "" */
+#define ML_NO_STACK 0U                           /* No frames. */
 #define ML_MAX_OP_SIZE ((UINT64_C(1) << 60) - 1) /* As in PyTorch. */
 
 typedef struct ml_op {
@@ -114,6 +114,36 @@ static inline ml_status ml_track_append(ml_track *track, ml_op op) {
   ml_status status = ml_array_reserve(&track->ops, 1);
   if (status == ML_OK) ml_array_push(&track->ops, op);
   return status;
+}
+
+/* Fails if the trace is null or has no such track. */
+ml_status ml_find_track(const ml_trace *trace, size_t number, const ml_track **track);
+
+static inline bool ml_is_allocators_op(const ml_op *op) { return op->kind >= ML_OP_SEGMENT_ALLOC; }
+
+static inline bool ml_is_release(const ml_op *op) {
+  return op->kind == ML_OP_SEGMENT_FREE || op->kind == ML_OP_SEGMENT_UNMAP;
+}
+
+static inline bool ml_is_growth(const ml_op *op) {
+  return op->kind == ML_OP_SEGMENT_ALLOC || op->kind == ML_OP_SEGMENT_MAP;
+}
+
+/* Whether it can stand between the allocator's ops and the request that caused them. */
+static inline bool ml_is_aside(const ml_op *op) {
+  return op->kind == ML_OP_BEGIN_SCOPE || op->kind == ML_OP_END_SCOPE ||
+         op->kind == ML_OP_SYNCHRONIZE;
+}
+
+static inline ml_op ml_older_as_op(const ml_track *track, uint32_t block) {
+  const ml_older_block *older = &track->older_blocks.items[block];
+  return (ml_op){.kind = older->is_mapping ? ML_OP_ADOPT : ML_OP_ALLOC,
+                 .size = older->requested,
+                 .block = block,
+                 .stack = older->stack,
+                 .label = older->label,
+                 .stream = older->stream,
+                 .pool = older->pool};
 }
 
 static inline const char *ml_trace_text(const ml_trace *trace, uint32_t text) {

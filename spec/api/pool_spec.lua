@@ -4,7 +4,7 @@ local api = require "spec.support.api"
 
 local MiB = api.MiB
 
-api.each_pool(function(title, open, backend)
+api.each_pool(function(title, open, backend, policy)
   describe(title, function()
     local gpu
     before_each(function()
@@ -80,9 +80,9 @@ api.each_pool(function(title, open, backend)
       gpu:alloc "20MiB"
       gpu:free(gpu:alloc "40MiB")
       gpu:release_cached_memory()
-      gpu:alloc "12MiB"
+      gpu:alloc "20MiB"
       assert.memory_stats(gpu, {
-        reserved_bytes = "32MiB",
+        reserved_bytes = "40MiB",
         peak_requested_bytes = "60MiB",
         peak_active_bytes = "60MiB",
         peak_reserved_bytes = "60MiB",
@@ -110,6 +110,9 @@ api.each_pool(function(title, open, backend)
     end)
 
     it("counts none when giving up idle memory cures the shortage", function()
+      if policy == "rmm-pool" then -- It gives memory up only to keep to a maximum of its own.
+        gpu = open { options = "maximum_size:256MiB" }
+      end
       gpu:free(gpu:alloc "150MiB")
       gpu:alloc "200MiB"
       assert.memory_stats(gpu, { num_oom = 0, reserved_bytes = "200MiB" })

@@ -68,7 +68,8 @@ function api.run(source, options)
   end)
 end
 
--- Calls `fn(title, open, backend)` for each backend. `open(changes)` opens a 256 MiB device there.
+-- Calls `fn(title, open, backend, policy)` for each backend. `open(changes)` opens a 256 MiB device
+-- there.
 function api.each_backend(policy, fn)
   for _, backend in ipairs { "sim", "host" } do
     local title = ("the %s policy on %s"):format(policy, backend)
@@ -78,7 +79,7 @@ function api.each_backend(policy, fn)
         settings[key] = value
       end
       return ml.device(settings)
-    end, backend)
+    end, backend, policy)
   end
 end
 

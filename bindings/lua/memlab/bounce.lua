@@ -3,6 +3,7 @@ local errors = require "memlab.errors"
 local find_device = require("memlab.devices").find
 local native = require "memlab.native"
 local sessions = require "memlab.session"
+local warn = require "memlab.warnings"
 
 local internal = native.internal.bounce
 
@@ -140,17 +141,12 @@ function BounceCache:stats(device)
   return internal.stats(self, device_or_current("stats", device))
 end
 
----@type table<string, true>
-local warned_paths = {}
-
 ---@param path string
 ---@param transfer memlab.Transfer
 ---@return memlab.Transfer
 local function warn_if_refused(path, transfer)
-  if transfer.direct_io_refused and not warned_paths[path] then
-    warned_paths[path] = true
-    local warning = "memlab: warning: the file system refuses Direct I/O for %s, so it is cached\n"
-    io.stderr:write(warning:format(native.internal.printable(path)))
+  if transfer.direct_io_refused then
+    warn(("the file system refuses Direct I/O for %s, so it is cached"):format(path))
   end
   return transfer
 end

@@ -8,6 +8,7 @@ return {
     bounce = ml.bounce,
     error_context = ml.error_context,
     managed = ml.managed,
+    traces = ml.trace,
   },
   methods = {
     BounceCache = native.BounceCache,
@@ -16,11 +17,14 @@ return {
     Device = native.Device,
     Event = native.Event,
     Mapping = native.Mapping,
+    PrivatePool = native.PrivatePool,
     Profiler = native.Profiler,
     Region = native.Region,
+    Replay = native.Replay,
     Scope = native.Scope,
     Span = require("memlab.managed.spans").methods,
     Stream = native.Stream,
+    Trace = native.Trace,
     UniqueRegion = require("memlab.managed.owners").methods,
   },
 }

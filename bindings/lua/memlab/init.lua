@@ -8,6 +8,7 @@ require "memlab.managed"
 require "memlab.params"
 require "memlab.scopes"
 require "memlab.time"
+require "memlab.trace.commands"
 require "memlab.with"
 
 ---@class memlab

@@ -3,6 +3,7 @@
 local native = require "memlab.native"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
+local warn = require "memlab.warnings"
 
 local internal = native.internal
 
@@ -87,6 +88,9 @@ function Session:open_device(chosen)
   end
 
   local device = internal.device(chosen, self.clock)
+  for _, warning in ipairs(internal.warnings(device)) do
+    warn(warning)
+  end
   self.backend_counts[family] = is_numbered and count + 1 or count
   self.opened_count = self.opened_count + 1
   self.open[device] = { serial = self.opened_count, settings = chosen }

@@ -13,6 +13,7 @@ settings.keys = {
   "options",
   "limit",
   "overhead",
+  "fraction",
   "link",
   "unified",
   "can_adopt",

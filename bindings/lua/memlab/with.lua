@@ -20,6 +20,11 @@ local releases = {
       mapping:drop()
     end
   end,
+  [native.PrivatePool] = function(pool)
+    if not pool:is_released() then
+      pool:release()
+    end
+  end,
   [native.Buffer] = function(buffer)
     if not buffer:is_released() then
       buffer:release()
@@ -27,10 +32,10 @@ local releases = {
   end,
 }
 
-local OWNERS = "a device, a mapping or a scope, or a buffer, a region or its owner"
+local OWNERS = "a device, a mapping or a scope, or a private pool, a buffer, a region or its owner"
 
----Calls `fn(owner, ...)` and returns its results, releasing the device, mapping, scope, buffer,
----region or span when it ends or raises.
+---Calls `fn(owner, ...)` and returns its results, releasing the device, mapping, scope, private
+---pool, buffer, region or span when it ends or raises.
 ---@generic T
 ---@param owner T
 ---@param fn fun(owner: T, ...: any): ...: any

@@ -9,10 +9,11 @@
 ---@field backend string? "sim", "host", "cuda" or "cuda:N".
 ---@field index integer? On cuda: which card.
 ---@field capacity memlab.Size? The device's size, or a card's name.
----@field policy string? "caching", "pytorch" or "direct".
+---@field policy string? "caching", "pytorch", "direct" or "rmm-pool".
 ---@field options string|table|nil The policy's settings, as "key:value,key:value" or a table.
 ---@field limit memlab.Size? Caps the pool's reserved bytes.
 ---@field overhead memlab.Size? What the CUDA context takes. 0 unless given.
+---@field fraction number? The share of the capacity that the pool may use.
 ---@field link string? What a simulated copy crosses, such as "pcie4".
 ---@field unified boolean? On sim: adopted mappings use up device memory.
 ---@field can_adopt boolean? False makes a device that refuses to adopt.
@@ -69,6 +70,7 @@
 ---@field requested integer What was asked for, if it is live or adopted.
 ---@field stream memlab.Stream? The stream that it belongs to.
 ---@field tag string?
+---@field private_pool integer? The number of the private pool that it is in.
 ---@field state string "live", "in_flight", "free" or "adopted".
 
 ---@class memlab.Segment
@@ -77,10 +79,13 @@
 ---@field blocks memlab.BlockInfo[] They cover the segment, in order.
 ---@field pool string? Under pytorch, "small" or "large".
 ---@field stream memlab.Stream? Under pytorch, the stream that owns it.
+---@field private_pool integer?
+---@field expandable boolean? It is a mapped stretch of an expandable segment.
 
 ---@class memlab.AllocOptions
 ---@field tag string? Who holds the bytes.
 ---@field stream memlab.Stream? The stream that will use the block. Default: the default stream.
+---@field pool memlab.PrivatePool? Default: the ordinary pool.
 
 ---@class memlab.Range
 ---@field offset memlab.Size? Default 0.
@@ -137,6 +142,7 @@
 ---@field error_context memlab.ErrorContext
 ---@field bounce memlab.Bounce
 ---@field managed memlab.Managed
+---@field trace memlab.Traces
 local ml = {}
 
 ---A size in bytes. KiB, MiB, GiB, TiB and bare K, M, G, T are binary; kB, MB, GB, TB are decimal.
@@ -272,6 +278,11 @@ function Device:record_stream(block, stream) end
 ---@return integer
 function Device:release_cached_memory() end
 
+---Under the pytorch policy, a pool that shares no block with the rest, as CUDA graphs use.
+---@param options { no_split: boolean?, use_on_oom: boolean? }?
+---@return memlab.PrivatePool
+function Device:private_pool(options) end
+
 ---Adopts a mapping in place, with no copy: of a file, given its path, or of zeros, given { size }.
 ---@param source string|{ size: memlab.Size, tag: string? }
 ---@param options { tag: string? }?
@@ -361,6 +372,16 @@ function Device:settings() end
 ---False once the device is closed.
 ---@return boolean
 function Device:is_open() end
+
+---@class memlab.PrivatePool
+local PrivatePool = {}
+
+---Ends its use. Its live blocks stay, and its cache can now be released.
+function PrivatePool:release() end
+
+---True once it is released, or its device is closed.
+---@return boolean
+function PrivatePool:is_released() end
 
 ---@class memlab.Stream
 local Stream = {}

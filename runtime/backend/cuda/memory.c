@@ -1,5 +1,5 @@
 /* A device's memory: allocations, address ranges, adopted mappings, and their contents. */
-#include "backend/cuda/device.h"
+#include "backend/cuda/queue.h"
 #include "backend/host/ranges.h"
 
 ml_memory_info ml_cuda_memory_info(ml_backend *backend) {
@@ -100,8 +100,11 @@ static ml_status map(ml_backend *backend, uint64_t address, uint64_t bytes) {
   ML_RETURN_IN_CONTEXT(device, map_new_memory(device, address, bytes));
 }
 
+/* Unlike cuMemFree, this would not wait for work that still uses the memory. */
 static void unmap(ml_backend *backend, uint64_t address, uint64_t bytes) {
   ml_cuda_device *device = ml_cuda_device_of(backend);
+  for (size_t i = 0; i < device->queues.count; i++)
+    ML_NOTE_IN_CONTEXT(device, ml_cuda_drain(device->queues.items[i]));
   ML_NOTE_IN_CONTEXT(device, ML_CUDA_RELEASE(MemUnmap, address, bytes));
   give_room_back(device, bytes);
 }

@@ -15,7 +15,7 @@ ML_BEGIN_DECLS
 typedef struct ml_device_config {
   const char *name;    /* For messages. Default: the backend's name and a number. */
   const char *backend; /* "sim" (default), "host", "cuda" or "cuda:N". */
-  const char *policy;  /* "caching" (default), "pytorch" or "direct". */
+  const char *policy;  /* "caching" (default), "pytorch", "direct" or "rmm-pool". */
   const char *options; /* The policy's settings, as "key:value,key:value". */
   const char *link;    /* What a simulated copy crosses. Default: "pcie4". */
   uint64_t capacity;   /* Default: 80 GiB on sim. Elsewhere all there is, and never more. */
@@ -29,6 +29,9 @@ typedef struct ml_device_config {
   uint32_t index;            /* On cuda: which card, unless the backend's name says. */
   bool no_managed_memory;    /* Refuse managed regions. */
   bool no_concurrent_access; /* Lack concurrent managed access, as cards before Pascal do. */
+
+  double fraction;   /* Of the capacity, as torch.cuda.set_per_process_memory_fraction has it, */
+  bool has_fraction; /* if this is set. */
 } ml_device_config;
 
 /* A null configuration gives every default. Strings are copied. */
@@ -58,6 +61,9 @@ ML_API ml_status ml_device_get_config_sized(ml_device device, ml_device_config *
 static inline ml_status ml_device_get_config(ml_device device, ml_device_config *config) {
   return ml_device_get_config_sized(device, config, sizeof *config);
 }
+
+/* Why one of the device's settings can have no effect. NULL past the last. */
+ML_API const char *ml_device_warning(ml_device device, size_t index);
 
 /* Whether devices can be opened on a backend. The second fails with the reason if they cannot. */
 ML_API bool ml_is_backend_available(const char *name);

@@ -23,7 +23,9 @@ typedef struct ml_block_info {
   const char *tag;    /* May be null. Lives until the device closes. */
   const char *pool;   /* The policy's name for this part of its cache, such as "small", or null. */
   ml_block_state state;
-  bool starts_segment; /* A segment is one range from the device, tiled by blocks. */
+  bool starts_segment;   /* A segment is one range from the device, tiled by blocks. */
+  uint64_t private_pool; /* Its number among the device's, from 1; or 0. */
+  bool is_expandable;    /* Its segment is a mapped stretch of a larger range. */
 } ml_block_info;
 
 ML_API ml_status ml_get_block_sized(ml_device device, ml_block block, ml_block_info *info,

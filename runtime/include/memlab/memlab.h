@@ -23,6 +23,7 @@
 #include "memlab/owners.h"
 #include "memlab/pool.h"
 #include "memlab/profiler.h"
+#include "memlab/replay.h"
 #include "memlab/scope.h"
 #include "memlab/staging.h"
 #include "memlab/status.h"
@@ -30,6 +31,7 @@
 #include "memlab/telemetry.h"
 #include "memlab/torch_stats.h"
 #include "memlab/trace.h"
+#include "memlab/trace_edit.h"
 #include "memlab/units.h"
 
 #endif

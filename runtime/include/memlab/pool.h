@@ -9,9 +9,34 @@
 
 ML_BEGIN_DECLS
 
+/* A part of the pool that shares no block with the rest, as CUDA graphs and torch.cuda.MemPool use.
+ * A request in one never releases the cache, and its own is never released while it is in use. Only
+ * the pytorch policy has them. */
+typedef uint64_t ml_private_pool;
+#define ML_MAX_PRIVATE_POOLS 65535 /* per device */
+
+typedef struct ml_private_pool_options {
+  bool no_split;   /* Its blocks are handed out whole. */
+  bool use_on_oom; /* An ordinary request that would fail may take one of its free blocks. */
+} ml_private_pool_options;
+
+/* Options may be null. */
+ML_API ml_status ml_private_pool_create_sized(ml_device device,
+                                              const ml_private_pool_options *options, size_t size,
+                                              ml_private_pool *pool);
+static inline ml_status ml_private_pool_create(ml_device device,
+                                               const ml_private_pool_options *options,
+                                               ml_private_pool *pool) {
+  return ml_private_pool_create_sized(device, options, sizeof *options, pool);
+}
+
+/* It takes no more requests. Its live blocks stay, and its cache can now be released. */
+ML_API ml_status ml_private_pool_release(ml_private_pool pool);
+
 typedef struct ml_alloc_options {
-  const char *tag;  /* Who holds the bytes. Copied. */
-  ml_stream stream; /* Default: the device's default stream. */
+  const char *tag;      /* Who holds the bytes. Copied. */
+  ml_stream stream;     /* Default: the device's default stream. */
+  ml_private_pool pool; /* Default: the ordinary one. */
 } ml_alloc_options;
 
 /* Options may be null. Zero bytes give the null block and move no counter. A request that waits

@@ -8,6 +8,7 @@
 #include "core/sized.h"
 #include "memlab/pool.h"
 #include "pool/device/handles.h"
+#include "pool/device/observer.h"
 #include "pool/device/out_of_memory.h"
 #include "pool/inflight.h"
 
@@ -18,15 +19,22 @@ static ml_status prepare(ml_slot *slot, uint64_t bytes, ml_alloc_options options
   *request = (ml_request){.bytes = bytes};
   ML_TRY(ml_backend_report(slot->pool->backend));
   ML_TRY(ml_resolve_stream(slot, options.stream, &request->stream));
+  if (options.pool) ML_TRY(ml_resolve_private_pool(slot, options.pool, &request->private_pool));
   return options.tag ? ml_tags_intern(&slot->pool->tags, options.tag, &request->tag) : ML_OK;
 }
 
-/* Turns the pool's answer into the caller's. */
-static ml_status conclude(ml_slot *slot, ml_status status, uint64_t bytes, ml_index index,
-                          ml_block *block) {
-  if (status == ML_OUT_OF_MEMORY) ml_explain_out_of_memory(slot, bytes);
+/* Puts a request to the pool, and turns its answer into the caller's. */
+static ml_status submit(ml_slot *slot, ml_request request, const int *file, ml_block *block) {
+  const ml_observer *observer = ml_find_observer();
+  if (observer) observer->requesting(slot);
+  ml_index index = ML_NONE;
+  ml_status status = file ? ml_pool_adopt(slot->pool, *file, request, &index)
+                          : ml_pool_alloc(slot->pool, request, &index);
+  if (observer) observer->requested(slot, &request, status, index);
+
+  if (status == ML_OUT_OF_MEMORY) ml_explain_out_of_memory(slot, &request);
   ML_TRY(status);
-  ml_bank_add(slot->bank, bytes);
+  ml_bank_add(slot->bank, request.bytes);
   *block = ml_handle_of(slot, index);
   return ML_OK;
 }
@@ -35,10 +43,7 @@ static ml_status allocate(ml_slot *slot, uint64_t bytes, ml_alloc_options option
                           ml_block *block) {
   ml_request request;
   ML_TRY(prepare(slot, bytes, options, &request, block));
-  if (bytes == 0) return ML_OK;
-  ml_index index = ML_NONE;
-  ml_status status = ml_pool_alloc(slot->pool, request, &index);
-  return conclude(slot, status, bytes, index, block);
+  return bytes == 0 ? ML_OK : submit(slot, request, NULL, block);
 }
 
 ml_status ml_alloc_sized(ml_device device, uint64_t bytes, const ml_alloc_options *options,
@@ -50,6 +55,7 @@ ml_status ml_alloc_sized(ml_device device, uint64_t bytes, const ml_alloc_option
 
 static ml_status free_index(ml_slot *slot, ml_index index) {
   uint64_t bytes = ml_pool_record(slot->pool, index)->held.requested;
+  ML_NOTIFY(freeing, slot, index);
   ML_TRY(ml_pool_free(slot->pool, index));
   ml_bank_subtract(slot->bank, bytes);
   return ML_OK;
@@ -103,6 +109,7 @@ static ml_status record_stream(ml_slot *slot, ml_block block, ml_stream stream) 
   if (block == ML_NULL_BLOCK) return ML_OK;
   ml_index index;
   ML_TRY(ml_resolve_live(slot, block, &index));
+  ML_NOTIFY(using, slot, index, number);
   return ml_inflight_record_stream(slot->pool, index, number);
 }
 
@@ -110,11 +117,16 @@ ml_status ml_record_stream(ml_device device, ml_block block, ml_stream stream) {
   ML_RETURN_LOCKED("record_stream", device, slot, record_stream(slot, block, stream));
 }
 
+static ml_status release_cached(ml_slot *slot, uint64_t *bytes) {
+  ML_TRY(ml_pool_release_cached(slot->pool, bytes));
+  ML_NOTIFY(emptied_cache, slot);
+  return ml_backend_report(slot->pool->backend);
+}
+
 ml_status ml_release_cached_memory(ml_device device, uint64_t *bytes) {
   uint64_t unwanted;
-  ML_RETURN_LOCKED(
-      "release_cached_memory", device, slot,
-      ml_slot_report(slot, ml_pool_release_cached(slot->pool, bytes ? bytes : &unwanted)));
+  ML_RETURN_LOCKED("release_cached_memory", device, slot,
+                   release_cached(slot, bytes ? bytes : &unwanted));
 }
 
 static ml_status adopt(ml_slot *slot, int file, uint64_t bytes, const char *tag,
@@ -125,9 +137,7 @@ static ml_status adopt(ml_slot *slot, int file, uint64_t bytes, const char *tag,
     return ml_fail(ML_NOT_SUPPORTED, "%s cannot adopt mappings; a staged read can copy a file in",
                    slot->config.name);
   if (bytes == 0) return ml_fail(ML_INVALID_ARGUMENT, "an empty file or size cannot be mapped");
-  ml_index index = ML_NONE;
-  ml_status status = ml_pool_adopt(slot->pool, file, request, &index);
-  return conclude(slot, status, bytes, index, mapping);
+  return submit(slot, request, &file, mapping);
 }
 
 ml_status ml_adopt(ml_device device, uint64_t bytes, const char *tag, ml_block *mapping) {
@@ -157,6 +167,7 @@ static ml_status drop(ml_slot *slot, ml_block mapping) {
   if (record->state != ML_ADOPTED)
     return ml_fail(ML_INVALID_BLOCK, "that is a pool block, not an adopted mapping: free it");
   ml_bank_subtract(slot->bank, record->size);
+  ML_NOTIFY(freeing, slot, index);
   ml_pool_drop(slot->pool, index);
   return ml_backend_report(slot->pool->backend);
 }

@@ -87,6 +87,15 @@ ml_status ml_resolve_stream(const ml_slot *slot, ml_stream stream, uint16_t *num
   return ml_fail(ML_INVALID_ARGUMENT, "stream %u of %s was destroyed", *number, slot->config.name);
 }
 
+ml_status ml_resolve_private_pool(const ml_slot *slot, ml_private_pool pool, uint16_t *number) {
+  *number = (uint16_t)pool;
+  if (pool >> 32 != slot->device || *number == 0 ||
+      (uint32_t)pool > slot->pool->private_pools.count)
+    return ml_fail(ML_INVALID_ARGUMENT, "that is not a private pool of %s", slot->config.name);
+  if (!ml_private_pool_at(slot->pool, *number)->is_released) return ML_OK;
+  return ml_fail(ML_INVALID_ARGUMENT, "the private pool was already released");
+}
+
 ml_status ml_resolve_range(const ml_record *block, uint64_t offset, uint64_t bytes,
                            uint64_t *address) {
   ML_TRY(ml_check_bounds(offset, bytes, "block", block->held.requested));

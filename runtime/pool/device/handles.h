@@ -16,6 +16,9 @@ ml_status ml_resolve_live(const ml_slot *slot, ml_block block, ml_index *index);
 ml_status ml_resolve_any_stream(const ml_slot *slot, ml_stream stream, uint16_t *number);
 ml_status ml_resolve_stream(const ml_slot *slot, ml_stream stream, uint16_t *number);
 
+/* One that is in use. */
+ml_status ml_resolve_private_pool(const ml_slot *slot, ml_private_pool pool, uint16_t *number);
+
 /* The address of a range within a held block's requested size. */
 ml_status ml_resolve_range(const ml_record *block, uint64_t offset, uint64_t bytes,
                            uint64_t *address);

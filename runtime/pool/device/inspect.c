@@ -4,6 +4,7 @@
 #include "core/sized.h"
 #include "memlab/stream.h"
 #include "pool/device/handles.h"
+#include "pool/expandable.h"
 #include "pool/inflight.h"
 #include "pool/policy/policy.h"
 
@@ -19,7 +20,8 @@ static ml_block_info describe(const ml_slot *slot, ml_index index) {
   ml_block_info info = {.address = block->address,
                         .size = block->size,
                         .state = public_state(block),
-                        .starts_segment = !block->before};
+                        .starts_segment = !block->before ||
+                                          ml_pool_record(pool, block->before)->state == ML_HOLE};
   if (ml_is_held(block)) {
     info.block = ml_handle_of(slot, index);
     info.requested = block->held.requested;
@@ -28,7 +30,9 @@ static ml_block_info describe(const ml_slot *slot, ml_index index) {
   if (info.state == ML_BLOCK_ADOPTED) return info;
 
   ml_arena_label label = {.has_stream = info.state != ML_BLOCK_FREE, .stream = block->stream};
-  if (pool->policy->label) label = pool->policy->label(block->arena);
+  if (pool->policy->label) label = pool->policy->label(pool, block->arena);
+  info.private_pool = label.private_pool;
+  info.is_expandable = ml_is_expandable(pool, block->arena);
   info.pool = label.pool;
   if (label.has_stream) info.stream = ml_default_stream(slot->device) + label.stream;
   return info;
@@ -57,7 +61,8 @@ static ml_status visit_blocks(ml_slot *slot, ml_block_visitor *visit, void *cont
   if (!blocks) return ml_fail_no_host_memory();
   size_t count = 0;
   for (ml_index index = 1; index < slot->pool->records.count; index++)
-    if (ml_pool_record(slot->pool, index)->state != ML_SPARE)
+    if (ml_pool_record(slot->pool, index)->state != ML_SPARE &&
+        ml_pool_record(slot->pool, index)->state != ML_HOLE)
       blocks[count++] = describe(slot, index);
 
   ml_slot_pin_and_unlock(slot);
@@ -99,4 +104,13 @@ static ml_status check(const ml_slot *slot) {
 
 ml_status ml_device_check(ml_device device) {
   ML_RETURN_LOCKED("check", device, slot, check(slot));
+}
+
+const char *ml_device_warning(ml_device device, size_t index) {
+  ml_slot *slot;
+  if (ml_slot_lock(device, &slot) != ML_OK) return NULL;
+  const ml_policy *policy = slot->pool->policy;
+  const char *warning = policy->warn ? policy->warn(slot->pool, index) : NULL;
+  ml_slot_unlock(slot);
+  return warning;
 }

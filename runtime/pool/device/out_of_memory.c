@@ -21,7 +21,8 @@ static void append_largest_tags(const ml_tags *tags) {
                  largest[rank].tag, ml_format_size(largest[rank].bytes).text);
 }
 
-void ml_explain_out_of_memory(const ml_slot *slot, uint64_t bytes) {
+void ml_explain_out_of_memory(const ml_slot *slot, const ml_request *request) {
+  uint64_t bytes = request->bytes;
   ml_pool_stats stats = ml_pool_read_stats(slot->pool);
   ml_set_cause("out of memory on %s: requested %s (%" PRIu64 " bytes) with %s free of %s",
                slot->config.name, ml_format_size(bytes).text, bytes,
@@ -31,6 +32,10 @@ void ml_explain_out_of_memory(const ml_slot *slot, uint64_t bytes) {
     ml_set_cause("%s, and %s left under a pool limit of %s", ml_last_error_cause(),
                  ml_format_size(slot->config.limit - stats.reserved_bytes).text,
                  ml_format_size(slot->config.limit).text);
+  if (slot->config.has_fraction)
+    ml_set_cause("%s, under a memory fraction of %g", ml_last_error_cause(), slot->config.fraction);
+  if (request->private_pool)
+    ml_set_cause("%s, in a private pool, where the cache is not released", ml_last_error_cause());
   ml_set_cause("%s; %s cached, %s in flight, largest free block %s; current %s, peak %s",
                ml_last_error_cause(), ml_format_size(stats.cached_bytes).text,
                ml_format_size(stats.inflight_bytes).text,

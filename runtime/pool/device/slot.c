@@ -6,6 +6,7 @@
 
 #include "core/sized.h"
 #include "memlab/units.h"
+#include "pool/device/observer.h"
 #include "pool/policy/policy.h"
 
 #define DEFAULT_BACKEND "sim"
@@ -18,6 +19,7 @@ static pthread_mutex_t vacancy_lock = PTHREAD_MUTEX_INITIALIZER;
 static ml_slot *first_vacant;
 static size_t slots_ever_used;
 
+const ml_observer *_Atomic ml_current_observer;
 static ml_close_hook *_Atomic close_hook;
 static _Thread_local ml_device current_device;
 
@@ -92,6 +94,7 @@ void ml_slot_lock_and_unpin(ml_slot *slot) {
 
 static ml_status wait_unlocked(void *owner, const ml_mark *marks, size_t count) {
   ml_slot *slot = owner;
+  ML_NOTIFY(waiting, slot);
   ml_slot_pin_and_unlock(slot);
   ml_status status = slot->pool->backend->ops->await_any(marks, count);
   ml_slot_lock_and_unpin(slot);
@@ -99,14 +102,22 @@ static ml_status wait_unlocked(void *owner, const ml_mark *marks, size_t count) 
   return ml_fail(ML_INVALID_DEVICE, "%s was closed during the wait", slot->config.name);
 }
 
+static void witness(void *slot, uint16_t stream, uint64_t ticket) {
+  ML_NOTIFY(saw_completion, slot, stream, ticket);
+}
+
 static ml_status create_pool(ml_slot *slot, ml_device_config *config) {
   ml_pool_config pool = {.options = config->options,
                          .limit = config->limit,
+                         .fraction = config->fraction,
+                         .has_fraction = config->has_fraction,
+                         .witness = witness,
                          .inherited = &slot->generations,
                          .wait = wait_unlocked,
                          .owner = slot};
   ML_TRY(ml_find_policy(config->policy, &pool.policy));
   ML_TRY(ml_backend_open(config, &pool.backend));
+  pool.device_bytes = config->capacity;
   ml_status status = ml_pool_create(&pool, &slot->pool);
   if (status != ML_OK) ML_FINALLY(status, pool.backend->ops->close(pool.backend));
   return status;

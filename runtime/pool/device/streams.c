@@ -1,6 +1,7 @@
 #include "pool/device/streams.h"
 
 #include "pool/device/handles.h"
+#include "pool/device/observer.h"
 #include "pool/wait.h"
 
 static const ml_backend_ops *ops_of(const ml_slot *slot) { return slot->pool->backend->ops; }
@@ -14,6 +15,7 @@ ml_status ml_slot_queue(const ml_slot *slot, ml_stream stream, ml_queue **queue)
 
 ml_status ml_slot_queued(ml_slot *slot, const ml_queue *queue, ml_status status) {
   ml_atomic_lift(&slot->idle_at, queue->idle_at);
+  if (status == ML_OK) ML_NOTIFY(queued, slot, queue->number);
   return ml_slot_report(slot, status);
 }
 

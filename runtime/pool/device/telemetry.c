@@ -1,7 +1,7 @@
 /* Reading and resetting a device's figures. */
 #include "core/sized.h"
 #include "pool/cache.h"
-#include "pool/device/slot.h"
+#include "pool/device/observer.h"
 #include "pool/inflight.h"
 #include "pool/policy/policy.h"
 #include "pool/policy/pytorch/stats.h"
@@ -18,6 +18,7 @@ ml_status ml_memory_stats_sized(ml_device device, ml_pool_stats *stats, size_t s
 
 static ml_status reset_peaks(ml_slot *slot) {
   ml_pool_reset_peaks(slot->pool);
+  ML_NOTIFY(reset_peaks, slot);
   ml_bank_restart(slot->bank, &slot->bank->peak_bytes);
   return ML_OK;
 }
@@ -73,7 +74,7 @@ static ml_status torch_stats(const ml_slot *slot, ml_torch_stats *result, size_t
   if (slot->pool->policy != &ml_pytorch_policy)
     return ml_fail(ML_NOT_SUPPORTED, "only the pytorch policy keeps these, and %s uses %s",
                    slot->config.name, slot->config.policy);
-  return ml_give_sized(result, size, ml_torch_stats_of(slot->pool), sizeof(ml_torch_stats));
+  return ml_give_sized(result, size, &ml_torch_of(slot->pool)->stats, sizeof(ml_torch_stats));
 }
 
 ml_status ml_get_torch_stats_sized(ml_device device, ml_torch_stats *stats, size_t size) {

@@ -14,8 +14,7 @@ static char *without_spaces(const char *text) {
   return copy;
 }
 
-/* Ends the item at `*rest`, and moves `*rest` past it. */
-static char *next_item(char **rest) {
+char *ml_next_option(char **rest) {
   char *item = *rest, *end = item;
   for (bool bracketed = false; *end && (bracketed || *end != ','); end++)
     if (*end == '[' || *end == ']') bracketed = *end == '[';
@@ -46,7 +45,7 @@ ml_status ml_parse_options(const char *policy, const char *text, const ml_option
   if (!copy) return ml_fail_no_host_memory();
   ml_status status = ML_OK;
   for (char *rest = copy; *rest && status == ML_OK;) {
-    char *item = next_item(&rest);
+    char *item = ml_next_option(&rest);
     if (*item) status = apply_item(item, options, option_count, settings);
   }
   free(copy);

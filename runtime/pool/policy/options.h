@@ -10,6 +10,9 @@ typedef struct ml_option {
   ml_status (*apply)(void *settings, char *value); /* May cut the value up. */
 } ml_option;
 
+/* Ends the item at `*rest`, and moves `*rest` past it. */
+char *ml_next_option(char **rest);
+
 ml_status ml_parse_options(const char *policy, const char *text, const ml_option *options,
                            size_t option_count, void *settings);
 

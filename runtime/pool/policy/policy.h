@@ -9,7 +9,7 @@
 typedef struct ml_arena_label {
   const char *pool; /* May be null. */
   bool has_stream;
-  uint16_t stream;
+  uint16_t stream, private_pool;
 } ml_arena_label;
 
 struct ml_policy {
@@ -21,6 +21,9 @@ struct ml_policy {
 
   /* Finished blocks retire only at a request or a release, not when the figures are read. */
   bool retires_lazily;
+
+  bool has_private_pools;
+  bool applies_fraction; /* In its own way. Otherwise a memory fraction lowers the pool's limit. */
 
   ml_status (*configure)(void *state, const char *options);
 
@@ -38,11 +41,13 @@ struct ml_policy {
   void (*note_free)(ml_pool *pool, const ml_record *block);
   void (*note_release)(ml_pool *pool, const ml_record *segment);
   void (*note_reset)(ml_pool *pool);
-  ml_arena_label (*label)(uint32_t arena);
+  ml_arena_label (*label)(const ml_pool *pool, uint32_t arena);
+  const char *(*warn)(const ml_pool *pool,
+                      size_t index); /* Of an idle setting; null past the last. */
   ml_status (*check)(const ml_pool *pool);
 };
 
-extern const ml_policy ml_caching_policy, ml_direct_policy, ml_pytorch_policy;
+extern const ml_policy ml_caching_policy, ml_direct_policy, ml_pytorch_policy, ml_rmm_pool_policy;
 
 /* A null name gives the default. */
 ml_status ml_find_policy(const char *name, const ml_policy **policy);

@@ -7,6 +7,7 @@ static const ml_policy *const policies[] = {
     &ml_caching_policy,
     &ml_pytorch_policy,
     &ml_direct_policy,
+    &ml_rmm_pool_policy,
 };
 
 const char *ml_policy_name(size_t index) {

@@ -8,9 +8,10 @@ local flags = {}
 flags.shared = {
   { "device", "NAME", "sim (default), host, cuda:N, or a device of the configuration." },
   { "capacity", "SIZE", "The device's size, such as 24GiB or a100-40gb. Default: 80GiB." },
-  { "policy", "NAME", "caching (default), pytorch or direct." },
+  { "policy", "NAME", "caching, pytorch, direct or rmm-pool. Default: a recording's, or caching." },
   { "options", "TEXT", "The policy's settings, such as max_split_size_mb:128." },
   { "limit", "SIZE", "Caps the pool's reserved bytes." },
+  { "fraction", "F", "The share of the capacity that the pool may use, from 0 to 1." },
   { "overhead", "SIZE", "What the CUDA context takes. Default: 0." },
   { "link", "NAME", "What a simulated copy or page crosses. Default: pcie4." },
   { "arg", "NAME=VALUE", "Overrides one of a script's ml.params. May be repeated." },
@@ -28,7 +29,6 @@ function flags.parser(command, description, example)
     local name, metavariable, help = unpack(flag)
     parser:option("--" .. name, help):argname(metavariable):count(name == "arg" and "*" or "0-1")
   end
-  parser:option("--fraction"):hidden(true)
   return parser
 end
 
@@ -39,8 +39,6 @@ function flags.parse(parser, words)
   local succeeded, result = parser:pparse(words)
   if not succeeded then
     errors.usage("%s\n%s", result, parser:get_usage())
-  elseif result.fraction then
-    errors.usage "--fraction: memlab does not model a memory fraction; --limit caps the pool"
   end
   return result
 end

@@ -4,7 +4,7 @@ local native = require "memlab.native"
 local process = require "memlab.process"
 local status = require "memlab.cli.status"
 
-local COMMANDS = { "run", "repl", "test", "devices" }
+local COMMANDS = { "run", "repl", "test", "info", "replay", "verify", "convert", "devices" }
 
 local USAGE = [[
 Usage: memlab COMMAND [OPTIONS]
@@ -13,8 +13,12 @@ GPU memory experiments in Lua, on any Linux machine.
 
 Commands:
    run SCRIPT [ARGS]   Run an experiment and print its telemetry.
-   repl                Explore the Lua API at a prompt.
+   repl [TRACE]        Explore the Lua API at a prompt.
    test [SPECS]        Run busted specs.
+   info TRACE          Describe a recording: a PyTorch snapshot, an RMM log or a .trace.
+   replay TRACE        Play it through a pool, under its own settings or others.
+   verify TRACE        Check that the model makes its recorded decisions.
+   convert IN OUT      Write it in another format.
    devices             List the backends and the cards.
 
 Options:
@@ -62,7 +66,8 @@ end
 ---@param problem any
 ---@return any
 local function keep_traceback(problem)
-  return errors.is_usage(problem) and problem or debug.traceback(tostring(problem), 2)
+  local is_deliberate = type(problem) == "table" and (problem.status or errors.is_usage(problem))
+  return is_deliberate and problem or debug.traceback(tostring(problem), 2)
 end
 
 ---@param words string[] The arguments, with the program's own name at 0.
@@ -75,6 +80,8 @@ return function(words)
   local succeeded, result = xpcall(dispatch, keep_traceback, words)
   if succeeded then
     return result
+  elseif result.status then
+    return result.status
   end
   require("memlab.cli.failure").print(result)
   return status.BAD_INPUT

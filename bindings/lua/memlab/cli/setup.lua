@@ -97,8 +97,10 @@ end
 
 ---@param given table<string, any>
 ---@param config memlab.Config
+---@param policy string? A recording's, which stands where neither names one.
 ---@return memlab.Setup
-local function combine(given, config)
+local function combine(given, config, policy)
+  config.top.values.policy = config.top.values.policy or not given.policy and policy or nil
   local from_flags = flag_layer(given)
   local by_config = choose_device(config.device, config, config.top)
   local by_flag =
@@ -123,7 +125,7 @@ end
 local setup = {}
 
 ---@param given table<string, any> The parsed flags.
----@param options { finds_config: boolean, keeps_history: boolean }
+---@param options { finds_config: boolean, keeps_history: boolean, policy: string? }
 ---@return memlab.Session
 function setup.start_session(given, options)
   local has_buffer_size, problem = pcall(ml.bounce.buffer_size)
@@ -132,7 +134,7 @@ function setup.start_session(given, options)
   end
   local is_found = options.finds_config and process.exists(DEFAULT_CONFIG)
   local config = read_config(given.config or is_found and DEFAULT_CONFIG or nil)
-  sessions.current = sessions.new(combine(given, config), 0, options.keeps_history)
+  sessions.current = sessions.new(combine(given, config, options.policy), 0, options.keeps_history)
   return sessions.current
 end
 

@@ -29,7 +29,8 @@ local function terminal_input()
   local path = history_path()
   editor.open(path)
   print(("memlab %s, on %s"):format(ml.version, text.printable(tostring(rawget(_G, "gpu")))))
-  print "`ml` and `gpu` are defined. Tab completes, help() explains, Ctrl-D leaves."
+  local defined = rawget(_G, "trace") and "`ml`, `gpu` and `trace`" or "`ml` and `gpu`"
+  print(defined .. " are defined. Tab completes, help() explains, Ctrl-D leaves.")
   return {
     read = function(prompt)
       local line = editor.read_line(prompt, complete)

@@ -21,9 +21,10 @@ static ml_status parse_count(const char *text, uint64_t *count) {
   return errno == ERANGE ? ml_fail(ML_INVALID_ARGUMENT, "%s is too large", text) : ML_OK;
 }
 
-static ml_status parse_mebibytes(const char *text, uint64_t *bytes) {
+static ml_status parse_mebibytes(ml_torch_settings *settings, const char *text, uint64_t *bytes) {
   uint64_t count;
   ML_TRY(parse_count(text, &count));
+  settings->has_ignored_unit |= isalpha((unsigned char)text[strlen(text) - 1]) != 0;
   if (count < LEAST_MEBIBYTES)
     return ml_fail(ML_INVALID_ARGUMENT, "must be %d or more, not %s", LEAST_MEBIBYTES, text);
   *bytes = ml_min(count, ML_SIZE_LIMIT / ML_MIB) * ML_MIB;
@@ -31,11 +32,31 @@ static ml_status parse_mebibytes(const char *text, uint64_t *bytes) {
 }
 
 static ml_status set_max_split(void *settings, char *value) {
-  return parse_mebibytes(value, &((ml_torch_settings *)settings)->max_split);
+  return parse_mebibytes(settings, value, &((ml_torch_settings *)settings)->max_split);
 }
 
 static ml_status set_max_non_split_rounding(void *settings, char *value) {
-  return parse_mebibytes(value, &((ml_torch_settings *)settings)->max_non_split_rounding);
+  return parse_mebibytes(settings, value, &((ml_torch_settings *)settings)->max_non_split_rounding);
+}
+
+static ml_status parse_real(const char *text, double *number) {
+  char *end;
+  *number = strtod(text, &end);
+  return end == text ? ml_fail(ML_INVALID_ARGUMENT, "'%s' is not a number", text) : ML_OK;
+}
+
+static ml_status set_collection_threshold(void *settings, char *value) {
+  double *threshold = &((ml_torch_settings *)settings)->collection_threshold;
+  ML_TRY(parse_real(value, threshold));
+  if (*threshold > 0 && *threshold < 1) return ML_OK;
+  return ml_fail(ML_INVALID_ARGUMENT, "must be above 0 and below 1, not %s", value);
+}
+
+static ml_status set_fraction(void *settings, char *value) {
+  double *fraction = &((ml_torch_settings *)settings)->fraction;
+  ML_TRY(parse_real(value, fraction));
+  if (*fraction >= 0 && *fraction <= 1) return ML_OK;
+  return ml_fail(ML_INVALID_ARGUMENT, "must be from 0 to 1, not %s", value);
 }
 
 static ml_status parse_power_of_two(const char *text, uint64_t *count) {
@@ -114,7 +135,8 @@ static ml_status check_pinned_reserve(void *settings, char *value) {
 }
 
 static ml_status set_expandable_segments(void *settings, char *value) {
-  return strcmp(value, "True") == 0 ? refuse(settings, value) : check_switch(settings, value);
+  ((ml_torch_settings *)settings)->is_expandable = strcmp(value, "True") == 0;
+  return check_switch(settings, value);
 }
 
 static ml_status set_backend(void *settings, char *value) {
@@ -138,8 +160,8 @@ ml_status ml_torch_parse_settings(const char *text, ml_torch_settings *settings)
       {"roundup_power2_divisions", set_divisions},
       {"expandable_segments", set_expandable_segments},
       {"backend", set_backend},
-      {"garbage_collection_threshold", refuse},
-      {"per_process_memory_fraction", refuse},
+      {"garbage_collection_threshold", set_collection_threshold},
+      {"per_process_memory_fraction", set_fraction},
       /* These concern locks, pinned host memory and graph capture, and change no decision here. */
       {"release_lock_on_cudamalloc", check_switch},
       {"release_lock_on_hipmalloc", check_switch},
@@ -152,6 +174,45 @@ ml_status ml_torch_parse_settings(const char *text, ml_torch_settings *settings)
   };
   ML_TRY(check_commas(text));
   *settings = (ml_torch_settings){.max_split = ML_TORCH_NO_MAX_SPLIT,
-                                  .max_non_split_rounding = LEAST_MEBIBYTES * ML_MIB};
+                                  .max_non_split_rounding = LEAST_MEBIBYTES * ML_MIB,
+                                  .fraction = 1};
   return ml_parse_options(ml_pytorch_policy.name, text, options, ML_COUNT_OF(options), settings);
+}
+
+uint64_t ml_torch_round_size(const ml_torch_settings *settings, uint64_t bytes) {
+  uint64_t interval = ml_min(ml_log2(bytes / ML_MIB | 1), ML_TORCH_INTERVALS - 1);
+  uint64_t divisions = settings->divisions[interval];
+  if (divisions > 1 && (bytes - 1) / ML_TORCH_MIN_BLOCK >= divisions)
+    return ml_round_up(bytes, (UINT64_C(1) << ml_log2(bytes)) / divisions);
+  return ml_round_up(bytes, ML_TORCH_MIN_BLOCK);
+}
+
+bool ml_torch_places_alike(const ml_torch_settings *a, const ml_torch_settings *b) {
+  return a->is_expandable == b->is_expandable && a->max_split == b->max_split &&
+         memcmp(a->divisions, b->divisions, sizeof a->divisions) == 0;
+}
+
+const char *ml_torch_warning(const ml_torch_settings *settings, size_t index) {
+  bool collects = settings->collection_threshold > 0;
+  uint64_t most_divisions = 0;
+  for (size_t i = 0; i < ML_TORCH_INTERVALS; i++)
+    most_divisions = ml_max(most_divisions, settings->divisions[i]);
+
+  const struct {
+    bool applies;
+    const char *text;
+  } warnings[] = {
+      {collects && settings->fraction >= 1,
+       "garbage_collection_threshold has no effect without a memory fraction below 1"},
+      {collects && settings->is_expandable,
+       "garbage_collection_threshold has no effect with expandable_segments"},
+      {settings->max_non_split_rounding != LEAST_MEBIBYTES * ML_MIB &&
+           settings->max_split == ML_TORCH_NO_MAX_SPLIT,
+       "max_non_split_rounding_mb has no effect without max_split_size_mb"},
+      {most_divisions == 1, "roundup_power2_divisions has no effect with 1 division"},
+      {settings->has_ignored_unit, "a unit after a number has no effect: PyTorch reads it as MiB"},
+  };
+  for (size_t i = 0; i < ML_COUNT_OF(warnings); i++)
+    if (warnings[i].applies && index-- == 0) return warnings[i].text;
+  return NULL;
 }

@@ -2,8 +2,7 @@
 #ifndef ML_POOL_POLICY_PYTORCH_STATS_H
 #define ML_POOL_POLICY_PYTORCH_STATS_H
 
-#include "memlab/torch_stats.h"
-#include "pool/pool.h"
+#include "pool/policy/pytorch/allocator.h"
 
 static inline void ml_torch_rise(ml_torch_stat *stat, uint64_t amount) {
   stat->current += amount;
@@ -15,13 +14,6 @@ static inline void ml_torch_fall(ml_torch_stat *stat, uint64_t amount) {
   stat->current -= amount;
   stat->freed += amount;
 }
-
-/* The arenas come in pairs, a stream's small pool and then its large one. */
-static inline uint32_t ml_torch_arena(uint16_t stream, bool is_large) {
-  return 2U * stream + is_large;
-}
-static inline bool ml_torch_is_large(uint32_t arena) { return arena % 2; }
-static inline uint16_t ml_torch_stream(uint32_t arena) { return (uint16_t)(arena / 2); }
 
 static inline void ml_torch_pool_rise(ml_torch_pool_stat *stat, uint32_t arena, uint64_t amount) {
   ml_torch_rise(&stat->all, amount);
@@ -44,10 +36,8 @@ static inline void ml_torch_pool_move(ml_torch_pool_stat *stat, uint32_t arena, 
 
 void ml_torch_reset_peaks(ml_torch_stats *stats);
 
-/* Recomputes each current value from the pool's records. */
-ml_status ml_torch_check_stats(const ml_pool *pool, const ml_torch_stats *stats);
-
-/* The pool's policy must be `pytorch`. */
-const ml_torch_stats *ml_torch_stats_of(const ml_pool *pool);
+/* These recompute each current value from the pool's records: to compare, or to start from. */
+ml_status ml_torch_check_stats(const ml_pool *pool);
+void ml_torch_recount(const ml_pool *pool);
 
 #endif

@@ -12,7 +12,15 @@ return function(words)
     "Opens a Lua prompt with `ml` and `gpu` defined. Tab completes, and help(x) explains.",
     "memlab repl --capacity t4 --policy pytorch"
   )
-  setup.start_session(flags.parse(parser, words), { finds_config = true, keeps_history = false })
+  parser:argument("trace", "A recording or a script, which becomes `trace`."):args "?"
+  parser:option("--gpu", "Keeps only this GPU of it."):argname "N"
+  local given = flags.parse(parser, words)
+  if given.trace then
+    local trace = require("memlab.cli.source").open(given)
+    rawset(_G, "trace", given.gpu and trace:gpu(given.gpu) or trace)
+  else
+    setup.start_session(given, { finds_config = true, keeps_history = false })
+  end
   experiment.search_folder "."
   prompt()
   return status.YES

@@ -22,18 +22,19 @@ local function parser()
     :argument("args", "The script's own `arg`. Put -- before any that start with a dash.")
     :args "*"
   made:flag("--json", "Prints one JSON object. What the script prints goes to standard error.")
+  made:option("--record", "Saves a trace of the run, even after a failure."):argname "FILE"
   made:flag("-i --interactive", "Then opens the prompt on the live devices, even after a failure.")
   return made
 end
 
 ---@alias memlab.Failure { kind: string, message: string }
 
----Calls `fn`, which only a failing driver or an interrupt can stop, and tells the user if one does.
+---Calls `fn`, which only a failing driver or disk or an interrupt can stop, and tells the user if one does.
 ---@param fn function
 ---@param ... any
 ---@return any result
 ---@return memlab.Failure?
-local function despite_driver(fn, ...)
+local function attempt(fn, ...)
   local succeeded, result = pcall(fn, ...)
   if succeeded then
     return result
@@ -47,10 +48,10 @@ end
 ---@param failure memlab.Failure?
 ---@return memlab.Failure?
 local function print_report(session, given, failure)
-  local outcome, reading_failure = despite_driver(report.of_session, session)
+  local outcome, reading_failure = attempt(report.of_session, session)
   failure = failure or reading_failure
   if not given.interactive then
-    local _, closing_failure = despite_driver(session.close_devices_after, session, 0)
+    local _, closing_failure = attempt(session.close_devices_after, session, 0)
     failure = failure or closing_failure
   end
 
@@ -110,6 +111,31 @@ local function run_script(given, script)
     { kind = was_interrupted and "interrupted" or kind, message = failure.message(problem) }
 end
 
+---Returns a function that saves the recording, and says whether it could.
+---@param path string?
+---@return fun(): boolean
+local function start_recording(path)
+  if path then
+    local is_writable, problem = pcall(native.internal.trace.check_output, path)
+    local extension = path:lower():gsub("%.gz$", ""):match "%.%a+$"
+    if extension ~= ".trace" and extension ~= ".pickle" then
+      errors.usage "--record: the name must end in .trace or .pickle, which .gz may follow"
+    elseif not is_writable then
+      errors.usage("--record: %s", (tostring(problem):gsub("^check_output: ", "")))
+    end
+    native.internal.trace.record()
+  end
+  return function()
+    return not path
+      or not select(
+        2,
+        attempt(function()
+          native.internal.trace.stop_recording():save(path)
+        end)
+      )
+  end
+end
+
 ---@param words string[]
 ---@return integer
 return function(words)
@@ -125,7 +151,9 @@ return function(words)
     jit.off() -- So that Ctrl-C can always reach the prompt.
   end
 
+  local save_recording = start_recording(given.record)
   local restore_exit = report_on_exit(function()
+    save_recording()
     print_report(session, given)
   end)
   local exit_status, failure = run_script(given, script)
@@ -137,9 +165,11 @@ return function(words)
   if not given.interactive then
     close_forgotten_scopes()
   end
+  local is_saved = save_recording()
   if print_report(session, given, failure) and not failure then
     exit_status = status.NO
   end
+  exit_status = is_saved and exit_status or status.BAD_INPUT
 
   if given.interactive then
     require "memlab.prompt"()

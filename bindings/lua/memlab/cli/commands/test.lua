@@ -23,7 +23,7 @@ end
 ---@return string[] ours
 ---@return string[] busteds
 local function split_words(words)
-  local value_counts = { ["--fraction"] = 1 }
+  local value_counts = {}
   for _, switch in ipairs { "--json", "--busted-help", "--help", "-h" } do
     value_counts[switch] = 0
   end

@@ -1,0 +1,27 @@
+local flags = require "memlab.cli.flags"
+local ml = require "memlab"
+local source = require "memlab.cli.source"
+local status = require "memlab.cli.status"
+local text = require "memlab.text"
+
+---@param words string[]
+---@return integer
+return function(words)
+  local parser = source.parser(
+    "convert",
+    "Writes a trace in another format, with every GPU unless one is named. Given other settings, it "
+      .. "writes what a replay under them does.",
+    "memlab convert job.pickle job.trace.gz"
+  )
+  parser:argument("output", "A .trace or a .pickle, which .gz may follow.")
+  local given = flags.parse(parser, words)
+  local trace = source.open(given)
+  local result = source.attempt(ml.convert, trace, given.output, { gpu = given.gpu })
+  if given.json then
+    source.print_json(result)
+  else
+    local note = result.replayed and ", with the addresses and segments of a replay" or ""
+    io.stdout:write(("Wrote %s%s.\n"):format(text.printable(given.output), note))
+  end
+  return status.YES
+end

@@ -1,0 +1,163 @@
+local commands = require "memlab.trace.commands"
+local describe_event = require "memlab.cli.events"
+local errors = require "memlab.errors"
+local flags = require "memlab.cli.flags"
+local ml = require "memlab"
+local native = require "memlab.native"
+local source = require "memlab.cli.source"
+local status = require "memlab.cli.status"
+local text = require "memlab.text"
+local traces = require "memlab.trace"
+local warn = require "memlab.warnings"
+
+local STARTS = {
+  layout = "It started from the recorded layout.",
+  empty_cache = "It started from an empty cache, with the older blocks allocated first, since the\n"
+    .. "recorded layout does not go with these settings. Expect its figures to be approximate.",
+}
+
+---@return argparse.Parser
+local function parser()
+  local made = source.parser(
+    "replay",
+    "Plays a trace through a pool, under its own settings unless others are given.",
+    "memlab replay job.pickle --options expandable_segments:True --capacity a100-40gb"
+  )
+  made:flag("--from-empty", "Starts from an empty cache, even where the layout could be used.")
+  made:option("--steps", "Writes a CSV row for each op; - for standard output."):argname "FILE"
+  made:flag("--bench", "Prints only the nanoseconds for each op.")
+  made:option("--repeat", "How many replays --bench times. Default: 7."):argname "N"
+  return made
+end
+
+---@param result memlab.ReplayResult
+---@return string
+local function title(result)
+  local capacity = result.capacity_bytes and ml.format_size(result.capacity_bytes) or "no bound"
+  local facts = { capacity .. (result.capacity_is_estimated and ", an estimate" or "") }
+  facts[2] = result.policy .. " policy"
+  facts[3] = result.options ~= "" and result.options or nil
+  return text.printable(("Replay of GPU %d (%s)"):format(result.index, table.concat(facts, "; ")))
+end
+
+---@param result memlab.ReplayResult
+---@param recorded memlab.TrackInfo
+---@return string
+local function figures(result, recorded)
+  local rows = {}
+  local function add(name, value)
+    local original = recorded.has_segments and recorded[name]
+    local note = original
+      and (
+        original == value and "as recorded"
+        or "recorded: " .. (text.with_unit(name, original) or text.number(original))
+      )
+    rows[#rows + 1] = { name, text.number(value), text.with_unit(name, value) or "", note or nil }
+  end
+  for _, name in ipairs { "peak_requested_bytes", "peak_active_bytes", "peak_reserved_bytes" } do
+    add(name, result.lifetime_peaks[name])
+  end
+  for _, name in ipairs { "requested_bytes", "active_bytes", "reserved_bytes" } do
+    add(name, result.stats[name])
+  end
+  for _, name in ipairs { "driver_allocs", "driver_frees", "retries", "ooms" } do
+    add(name, result[name])
+  end
+  return (text.columns("lrrl", rows):gsub(" +\n", "\n"):gsub(" +$", ""))
+end
+
+---@param result memlab.ReplayResult
+---@param recorded memlab.TrackInfo
+---@return string
+local function summary(result, recorded)
+  local sections = { title(result) .. "\n" .. figures(result, recorded), STARTS[result.start] }
+  local is_tagged = next(result.tags, next(result.tags)) or not result.tags[native.untagged]
+  local holders = is_tagged and text.tags(result.tags, "bytes_at_peak")
+  sections[#sections + 1] = holders and "Held at the peak of requested bytes\n" .. holders or nil
+  if result.first_failure then
+    sections[#sections + 1] = "First out of memory\n" .. describe_event(result.first_failure)
+  elseif result.ooms > 0 then
+    sections[#sections + 1] = "The blocks that are older than the trace do not all fit."
+  end
+  return table.concat(sections, "\n\n") .. "\n"
+end
+
+---The first replay only warms the machine up.
+---@param trace memlab.Trace
+---@param track integer
+---@param chosen table<string, any>
+---@param repeats integer
+---@return table<string, number>
+local function time_replays(trace, track, chosen, repeats)
+  local internal, times, last = native.internal.replay, {}, nil
+  for run = 0, repeats do
+    local replay = internal.replay(trace, track, chosen)
+    local start = native.internal.real_now()
+    internal.run(replay)
+    local time = native.internal.real_now() - start
+    last = internal.summary(replay)
+    internal.close(replay)
+    times[run] = run > 0 and time / math.max(last.ops, 1) or nil
+  end
+  table.sort(times)
+  return {
+    ops = last.ops,
+    median_ns = times[math.floor(repeats / 2) + 1],
+    min_ns = times[1],
+    max_ns = times[repeats],
+    num_device_alloc = last.driver_allocs,
+    num_ooms = last.ooms,
+  }
+end
+
+---@param trace memlab.Trace
+---@param track integer
+---@param given table<string, any>
+---@return integer
+local function bench(trace, track, given)
+  local repeats = tonumber((given["repeat"] or "7"):match "^[1-9]%d?%d?%d?%d?%d?$")
+  if not repeats or given.steps then
+    errors.usage "--bench takes a --repeat from 1 to 999999, and no --steps"
+  end ---@cast repeats integer
+  local chosen = commands.pool_settings("replay", { from_empty = given.from_empty }, "from_empty")
+  local t = source.attempt(time_replays, trace, track, chosen, repeats)
+  if given.json then
+    source.print_json(t)
+  else
+    local line = "ops=%d median_ns=%.1f min_ns=%.1f max_ns=%.1f num_device_alloc=%d num_ooms=%d\n"
+    io.stdout:write(
+      line:format(t.ops, t.median_ns, t.min_ns, t.max_ns, t.num_device_alloc, t.num_ooms)
+    )
+  end
+  return t.num_ooms > 0 and status.NO or status.YES
+end
+
+---@param words string[]
+---@return integer
+return function(words)
+  local given = flags.parse(parser(), words)
+  if given.steps == "-" and given.json then
+    errors.usage "--steps - and --json cannot both have standard output"
+  end
+  local trace = source.open(given)
+  local track = source.attempt(traces.find_track, "replay", trace, given.gpu)
+  if given.bench then
+    return bench(trace, track, given)
+  end
+
+  local recorded = traces.info(trace).devices[track]
+  local settings = { gpu = given.gpu, steps = given.steps, from_empty = given.from_empty }
+  local result = source.attempt(ml.replay, trace, settings)
+  for _, warning in ipairs(result.warnings) do
+    warn(warning)
+  end
+  if recorded.history == "none" and recorded.has_segments then
+    warn("the recording has no events. " .. source.HOW_TO_RECORD)
+  end
+  if given.json then
+    source.print_json(result)
+  elseif given.steps ~= "-" then
+    io.stdout:write(summary(result, recorded))
+  end
+  return result.ooms > 0 and status.NO or status.YES
+end

@@ -1,0 +1,35 @@
+-- An event of a trace, as text.
+local text = require "memlab.text"
+
+local FRAMES_SHOWN = 12
+
+---The frames that name a Python file, or all of them if none does.
+---@param stack memlab.Frame[]
+---@return memlab.Frame[]
+local function telling_frames(stack)
+  local python = {}
+  for _, frame in ipairs(stack) do
+    python[#python + 1] = frame.file:find "%.py$" and frame or nil
+  end
+  return python[1] and python or stack
+end
+
+---@param event memlab.TraceEvent
+---@return string
+return function(event)
+  local facts = { ("event %d: %s"):format(event.index, event.kind) }
+  facts[#facts + 1] = event.size > 0 and "of " .. text.figure("size", event.size) or nil
+  facts[#facts + 1] = event.stream > 0 and "on stream " .. event.stream or nil
+  facts[#facts + 1] = event.tag and "tagged " .. event.tag
+  local lines, frames =
+    { "  " .. text.printable(table.concat(facts, " ")) }, telling_frames(event.stack)
+  for level = 1, math.min(#frames, FRAMES_SHOWN) do
+    local frame = frames[level]
+    lines[level + 1] =
+      text.printable(("    %s:%d in %s"):format(frame.file, frame.line, frame.name))
+  end
+  lines[#lines + 1] = #frames > FRAMES_SHOWN
+      and ("    and %d more in --json"):format(#frames - FRAMES_SHOWN)
+    or nil
+  return table.concat(lines, "\n")
+end

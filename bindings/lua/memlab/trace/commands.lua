@@ -1,0 +1,272 @@
+-- The part of the Lua API behind `info`, `replay`, `verify` and `convert`.
+local errors = require "memlab.errors"
+local native = require "memlab.native"
+local sessions = require "memlab.session"
+local settings = require "memlab.settings"
+local tables = require "memlab.tables"
+local traces = require "memlab.trace"
+
+local internal = native.internal.replay
+
+---@class memlab
+local ml = native.api
+
+local POOL_KEYS = { "policy", "options", "capacity", "limit", "overhead", "fraction" }
+
+---The releases whose ties between equal blocks fall differently, which no recording tells apart.
+local TORCH_VERSIONS = { "2.13", "2.12" }
+
+---@class memlab.ReplaySettings
+---@field gpu integer? Default: the one that failed, else the busiest.
+---@field policy string? Default: the run's if flags or configuration name one, else the recording's.
+---@field options string|table|nil Likewise. They replace the recording's.
+---@field capacity memlab.Size? Likewise.
+---@field limit memlab.Size?
+---@field overhead memlab.Size?
+---@field fraction number?
+---@field from_empty boolean? Start from an empty cache, even where the layout could be used.
+---@field steps string? For a replay: a file that gets a CSV row for each op.
+
+---@param op string
+---@param source memlab.Trace|string
+---@return memlab.Trace
+local function as_trace(op, source)
+  if type(source) == "string" then
+    return ml.trace.load(source)
+  elseif errors.class_of(source) ~= native.Trace then
+    errors.raise(op, "expected a trace or its path, not %s", tostring(source))
+  end
+  return source
+end
+
+---The pool's settings among those given, over the run's.
+---@param op string
+---@param given memlab.ReplaySettings
+---@param ... string The other keys that may be given.
+---@return table<string, any>
+local function pool_settings(op, given, ...)
+  errors.check_type(op, "the settings", given, "table")
+  local keys = { "gpu", ... }
+  for _, key in ipairs(POOL_KEYS) do
+    keys[#keys + 1] = key
+  end
+  errors.check_keys(op, "key", given, keys)
+  local inherited, changes = {}, { from_empty = given.from_empty }
+  for _, key in ipairs(POOL_KEYS) do
+    inherited[key], changes[key] = sessions.current.setup.defaults[key], given[key]
+  end
+  return settings.merge(inherited, changes) --[[@as table<string, any>]]
+end
+
+---Calls `fn` on a new replay, and ends that afterwards.
+---@generic T
+---@param trace memlab.Trace
+---@param track integer
+---@param chosen table<string, any>
+---@param fn fun(replay: memlab.Replay): T
+---@return T
+local function with_replay(trace, track, chosen, fn)
+  local replay = internal.replay(trace, track, chosen)
+  return (errors.finally(function()
+    internal.close(replay)
+  end, fn, replay))
+end
+
+---@param trace memlab.Trace
+---@param track integer
+---@param chosen table<string, any>
+---@return memlab.Verification
+local function verify_once(trace, track, chosen)
+  return with_replay(trace, track, chosen, function(replay)
+    local result, divergence = internal.verify(replay)
+    local summary = internal.summary(replay)
+    result.first_divergence = divergence
+      and tables.copy(traces.event(trace, track, divergence.index), divergence)
+    result.options, result.warnings = summary.options, summary.warnings
+    result.capacity_bytes = summary.capacity_bytes
+    return result
+  end)
+end
+
+---Verifies under each release's rule for ties until one matches, unless the options name a release.
+---@param trace memlab.Trace
+---@param track integer
+---@param chosen table<string, any>
+---@return memlab.Verification
+local function verify_track(trace, track, chosen)
+  local best = verify_once(trace, track, chosen)
+  local options = best.options
+  for _, version in ipairs(options:find "version" and {} or TORCH_VERSIONS) do
+    if best.verdict ~= "matched" then
+      local named = ("%s%sversion:%s"):format(options, options == "" and "" or ",", version)
+      local is_valid, other =
+        pcall(verify_once, trace, track, tables.copy(chosen, { options = named }))
+      best = is_valid and other.matched > best.matched and other or best
+    end
+  end
+  return best
+end
+
+---What was recorded, as `memlab info --json` prints it.
+---@param trace memlab.Trace|string A trace, or its path.
+---@return memlab.TraceInfo
+function ml.info(trace)
+  local shared = traces.info(as_trace("info", trace))
+  local info = { format = shared.format, warnings = tables.copy(shared.warnings), devices = {} }
+  for track, described in ipairs(shared.devices) do
+    local device = tables.copy(described)
+    info.devices[track] = device
+    device.capacity_bytes = device.capacity_bytes > 0 and device.capacity_bytes or nil
+    if not device.has_segments then
+      device.peak_reserved_bytes, device.final_reserved_bytes = nil, nil
+    end
+  end
+  return info
+end
+
+---@param trace memlab.Trace
+---@param track integer
+---@param replay memlab.Replay
+---@param on_event fun(event: memlab.TraceEvent, replay: memlab.Replay): any
+local function play_with_callback(trace, track, replay, on_event)
+  for index, address, has_failed in internal.step, replay do
+    local event = traces.event(trace, track, index)
+    event.address, event.failed = address > 0 and address or nil, has_failed
+    if on_event(event, replay) == false then
+      break
+    end
+  end
+end
+
+---@param trace memlab.Trace
+---@param track integer
+---@param replay memlab.Replay
+---@return memlab.ReplayResult
+local function result_of(trace, track, replay)
+  local result, first_failure = internal.summary(replay)
+  result.first_failure = first_failure and traces.event(trace, track, first_failure)
+  result.stats, result.lifetime_peaks = replay:memory_stats(), replay:lifetime_peaks()
+  result.tags = tables.as_object(replay:tags())
+  result.torch_stats = result.policy == "pytorch" and replay:torch_stats() or nil
+  return result
+end
+
+---A recording's own settings include the release that made it, which only verifying can tell.
+---@param trace memlab.Trace
+---@param track integer
+---@param device memlab.TrackInfo
+---@return string?
+local function options_with_version(trace, track, device)
+  local succeeded, best = pcall(verify_track, trace, track, {})
+  return succeeded
+      and best.options ~= device.options
+      and best.options:find "version"
+      and best.options
+    or nil
+end
+
+---Plays one GPU's requests through a pool, and returns what `memlab replay --json` prints. A request
+---that fails is counted, and the replay goes on.
+---@param trace memlab.Trace|string A trace, or its path.
+---@param given memlab.ReplaySettings?
+---@param on_event? fun(event: memlab.TraceEvent, replay: memlab.Replay): any Called after each of
+---the program's events. It stops the replay by returning false.
+---@return memlab.ReplayResult
+function ml.replay(trace, given, on_event)
+  trace, given = as_trace("replay", trace), given or {}
+  local chosen = pool_settings("replay", given, "from_empty", "steps")
+  if on_event ~= nil and (given.steps or not errors.is_callable(on_event)) then
+    errors.raise("replay", "the third argument must be a function, and cannot go with `steps`")
+  end
+  local track, device = traces.find_track("replay", trace, given.gpu)
+  if device.has_segments and not chosen.options and (chosen.policy or "pytorch") == "pytorch" then
+    chosen.options = options_with_version(trace, track, device)
+  end
+
+  return with_replay(trace, track, chosen, function(replay)
+    if on_event then
+      play_with_callback(trace, track, replay, on_event)
+    else
+      internal.run(replay, given.steps)
+    end
+    return tables.copy(result_of(trace, track, replay), { index = device.index })
+  end)
+end
+
+---Whether the model makes the decisions of a snapshot, as `memlab verify --json` prints it. Without
+---`gpu`, it checks every one.
+---@param trace memlab.Trace|string A trace, or its path.
+---@param given memlab.ReplaySettings?
+---@return { devices: memlab.Verification[] }
+function ml.verify(trace, given)
+  trace, given = as_trace("verify", trace), given or {}
+  local chosen, results = pool_settings("verify", given), {}
+  local only = given.gpu ~= nil and traces.find_track("verify", trace, given.gpu)
+  for track, device in ipairs(ml.info(trace).devices) do
+    if not only or track == only then
+      results[#results + 1] = verify_track(trace, track, chosen)
+      results[#results].index = device.index
+    end
+  end
+  return { devices = results }
+end
+
+---@param trace memlab.Trace
+---@param path string
+---@param chosen table<string, any>
+---@return boolean is_replayed
+local function write(trace, path, chosen)
+  local is_snapshot, is_replayed = (path:lower():gsub("%.gz$", "")):find "%.pickle$" ~= nil, false
+  for _, device in ipairs(ml.info(trace).devices) do
+    local changes = tables.copy(chosen)
+    changes.policy = chosen.policy ~= device.policy and chosen.policy or nil
+    is_replayed = is_replayed or next(changes) ~= nil or is_snapshot and not device.has_segments
+  end
+  if is_replayed then
+    trace =
+      internal.convert(trace, settings.merge(chosen, { policy = is_snapshot and "pytorch" or nil }))
+  end
+  native.internal.trace.save(trace, path)
+  return is_replayed
+end
+
+---Writes a trace as a .trace or a snapshot, by the path's extension. Under other settings it writes
+---what a replay does, and so it does for a snapshot of a trace with no addresses.
+---@param trace memlab.Trace|string A trace, or its path.
+---@param path string
+---@param given memlab.ReplaySettings?
+---@return { path: string, replayed: boolean }
+function ml.convert(trace, path, given)
+  trace, given = as_trace("convert", trace), given or {}
+  errors.check_type("convert", "the path", path, "string")
+  local chosen = pool_settings("convert", given)
+  trace = given.gpu ~= nil and trace:gpu(given.gpu) or trace
+  return { path = path, replayed = write(trace, path, chosen) }
+end
+
+---@class memlab.Trace
+local Trace = native.Trace
+
+---The same as `ml.info(trace)`.
+---@return memlab.TraceInfo
+function Trace:info()
+  return ml.info(self)
+end
+
+---The same as `ml.replay(trace, ...)`.
+---@param given memlab.ReplaySettings?
+---@param on_event? fun(event: memlab.TraceEvent, replay: memlab.Replay): any
+---@return memlab.ReplayResult
+function Trace:replay(given, on_event)
+  return ml.replay(self, given, on_event)
+end
+
+---Writes it as a .trace or a snapshot, by the path's extension, under its own settings.
+---@param path string
+function Trace:save(path)
+  errors.check_receiver("save", "a trace", self, Trace)
+  errors.check_type("save", "the path", path, "string")
+  write(self, path, {})
+end
+
+return { pool_settings = pool_settings }

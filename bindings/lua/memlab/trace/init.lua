@@ -1,0 +1,136 @@
+-- The part of the Lua API that records traces and looks into them.
+local errors = require "memlab.errors"
+local native = require "memlab.native"
+local tables = require "memlab.tables"
+
+local internal = native.internal.trace
+
+---@class memlab.Traces
+local traces = native.api.trace
+
+---@class memlab.Trace
+local Trace = native.Trace
+
+local module = {}
+
+---What each trace has been asked for before: its description, and its stacks by number.
+---@type table<memlab.Trace, { info: memlab.TraceInfo, stacks: memlab.Frame[][] }>
+local known = setmetatable({}, { __mode = "k" })
+
+---@param trace memlab.Trace
+---@return { info: memlab.TraceInfo, stacks: memlab.Frame[][] }
+local function facts(trace)
+  known[trace] = known[trace] or { info = internal.info(trace), stacks = {} }
+  return known[trace]
+end
+
+---The description that all callers share, and none may change.
+---@param trace memlab.Trace
+---@return memlab.TraceInfo
+function module.info(trace)
+  return facts(trace).info
+end
+
+---@param a memlab.TrackInfo
+---@param b memlab.TrackInfo
+---@return boolean
+local function matters_more(a, b)
+  if (a.ooms > 0) ~= (b.ooms > 0) then
+    return a.ooms > 0
+  elseif a.allocs ~= b.allocs then
+    return a.allocs > b.allocs
+  end
+  return a.peak_requested_bytes > b.peak_requested_bytes
+end
+
+---The track of the GPU with this index; by default the one that failed, else the busiest.
+---@param op string
+---@param trace memlab.Trace
+---@param gpu integer?
+---@return integer track
+---@return memlab.TrackInfo
+function module.find_track(op, trace, gpu)
+  local devices, best, indices = facts(trace).info.devices, nil, {}
+  for track, device in ipairs(devices) do
+    indices[track] = device.index
+    if device.index == gpu or gpu == nil and (not best or matters_more(device, devices[best])) then
+      best = track
+    end
+  end
+  if not devices[1] then
+    errors.raise(op, "the trace has no memory in use on any GPU")
+  elseif not best then
+    errors.raise(op, "the trace has no GPU %s, only %s", tostring(gpu), table.concat(indices, ", "))
+  end ---@cast best integer
+  return best, devices[best]
+end
+
+---@param trace memlab.Trace
+---@param track integer
+---@param index integer
+---@return memlab.TraceEvent
+function module.event(trace, track, index)
+  local event, stack = internal.event(trace, track, index)
+  local stacks = facts(trace).stacks
+  stacks[stack] = stacks[stack] or internal.stack(trace, stack)
+  event.stack = stacks[stack]
+  return event
+end
+
+---Calls `fn(...)`, and returns a trace of what it did to every device, then its results.
+---@param fn function
+---@param ... any
+---@return memlab.Trace
+---@return any ...
+function traces.record(fn, ...)
+  errors.check_type("record", "the first argument", fn, "function")
+  internal.record()
+  local trace
+  local function after(...)
+    return trace, ...
+  end
+  return after(errors.finally(function()
+    trace = internal.stop_recording()
+  end, fn, ...))
+end
+
+---@class memlab.EventOptions: memlab.Selection
+---@field gpu integer? Default: the one that failed, else the busiest.
+---@field kind string? Only events of this kind.
+
+---An iterator over one GPU's events. With a selection they are those of `trace:filter`, less all
+---that concern no block.
+---@param options memlab.EventOptions?
+---@return fun(): memlab.TraceEvent?
+function Trace:events(options)
+  errors.check_receiver("events", "a trace", self, Trace)
+  errors.check_type("events", "options", options or {}, "table")
+  local selection = tables.copy(options or {})
+  local track, kind = module.find_track("events", self, selection.gpu), selection.kind
+  errors.check_keys("events", "kind", { [kind or "alloc"] = true }, internal.event_kinds())
+  selection.gpu, selection.kind = nil, nil
+
+  local is_filtered = next(selection) ~= nil
+  local trace = is_filtered and self:filter(selection) or self
+  local index, last = 0, facts(trace).info.devices[track].ops
+  return function()
+    while index < last do
+      index = index + 1
+      local event = module.event(trace, track, index)
+      local is_about_a_block = event.block or event.kind == "failed_alloc"
+      if event.kind == kind or not kind and (is_about_a_block or not is_filtered) then
+        return event
+      end
+    end
+  end
+end
+
+---A trace of one GPU alone.
+---@param index integer
+---@return memlab.Trace
+function Trace:gpu(index)
+  errors.check_receiver("gpu", "a trace", self, Trace)
+  return internal.gpu(self, (module.find_track("gpu", self, index)))
+end
+
+return module

@@ -1,0 +1,146 @@
+---@meta
+-- The part of the API for traces that is written in C.
+
+---@class memlab.Frame
+---@field file string
+---@field name string The function's.
+---@field line integer 0 if it is not known.
+
+---@class memlab.TraceEvent
+---@field index integer Its position among its GPU's events, from 1.
+---@field kind string "alloc", "free", "failed_alloc", "empty_cache", "segment_alloc" and so on.
+---@field size integer Bytes asked for, or of the segment.
+---@field block integer? The same for a request and its free, and never used again.
+---@field address integer? As recorded; in a replay's callback, as the replay placed it.
+---@field stream integer 0 for the default stream.
+---@field pool integer? A private pool's number.
+---@field time_ns integer From the trace's start.
+---@field tag string?
+---@field name string? A scope's.
+---@field duration_ns integer? A launch's.
+---@field stack memlab.Frame[] Innermost first. Events with equal stacks share one table.
+---@field failed boolean? In a replay's callback: whether the request ran out of memory.
+
+---@class memlab.TrackInfo
+---@field index integer The GPU's.
+---@field name string? The device's, in a recording of a script.
+---@field history string "complete", "partial" if it starts mid-run, or "none" with no events.
+---@field policy string That made it.
+---@field options string
+---@field ops integer Events of every kind.
+---@field allocs integer Requests that succeeded.
+---@field frees integer
+---@field ooms integer Requests that failed.
+---@field streams integer
+---@field older_blocks integer Live when it starts.
+---@field unmatched_frees integer Of older blocks that an RMM log knows nothing else about.
+---@field duration_ns integer
+---@field peak_requested_bytes integer Older blocks included.
+---@field final_requested_bytes integer
+---@field peak_reserved_bytes integer? If it has_segments.
+---@field final_reserved_bytes integer?
+---@field capacity_bytes integer?
+---@field capacity_is_estimated boolean From its failures or retries.
+---@field has_segments boolean Whether it has the allocator's own decisions.
+---@field has_times boolean
+
+---@class memlab.TraceInfo
+---@field format string "snapshot", "rmm" or "trace".
+---@field devices memlab.TrackInfo[]
+---@field warnings string[]
+
+---@class memlab.ReplayResult
+---@field index integer The GPU's.
+---@field policy string
+---@field options string
+---@field capacity_bytes integer? Nil for no bound.
+---@field capacity_is_estimated boolean
+---@field start string "fresh"; or with older blocks, "layout" or "empty_cache".
+---@field stats memlab.MemoryStats
+---@field lifetime_peaks memlab.Peaks
+---@field tags table<string, memlab.Tag>
+---@field torch_stats table? Under the pytorch policy.
+---@field ops integer The program's events that were played.
+---@field driver_allocs integer Segments obtained, or stretches mapped.
+---@field driver_frees integer
+---@field retries integer Requests that the device refused at first.
+---@field ooms integer Requests that finally failed.
+---@field first_failure memlab.TraceEvent?
+---@field warnings string[] About the settings.
+
+---@class memlab.Divergence: memlab.TraceEvent
+---@field difference string In words.
+---@field recorded_address integer?
+---@field predicted_address integer?
+
+---@class memlab.Verification
+---@field index integer The GPU's.
+---@field verdict string "matched", "diverged", or "undetermined" if a block's size is not recorded.
+---@field allocs integer In the recording.
+---@field matched integer Predicted before the first difference.
+---@field first_divergence memlab.Divergence?
+---@field options string Those that matched longest.
+---@field capacity_bytes integer?
+---@field warnings string[]
+
+---@class memlab.Selection
+---@field from memlab.Duration? Requested at this time or later. Older blocks are from time 0.
+---@field to memlab.Duration? And before this one.
+---@field stream integer?
+---@field min_size memlab.Size?
+---@field max_size memlab.Size?
+---@field stack string? Part of some frame's file or function.
+---@field scope string? Part of the name of some scope that was open.
+---@field tag string?
+---@field invert boolean? Selects all the other blocks.
+
+---@class memlab.Traces
+local traces = {}
+
+---Reads a snapshot, an RMM log or a .trace, gzipped or not. "-" is standard input.
+---@param path string
+---@return memlab.Trace
+function traces.load(path) end
+
+---@class memlab.Trace
+local Trace = {}
+
+---A trace with only the selected blocks.
+---@param selection memlab.Selection
+---@return memlab.Trace
+function Trace:filter(selection) end
+
+---A trace in which the selected blocks, or all, have their sizes multiplied and rounded up.
+---@param factor number
+---@param selection memlab.Selection?
+---@return memlab.Trace
+function Trace:scale(factor, selection) end
+
+---A trace of a run of events, by index or by time. Blocks live at its start become older blocks.
+---@param range { first: integer?, last: integer?, from: memlab.Duration?, to: memlab.Duration? }
+---@return memlab.Trace
+function Trace:slice(range) end
+
+---A trace that plays this one again and again. Each pass starts with the same blocks live.
+---@param count integer
+---@return memlab.Trace
+function Trace:repeated(count) end
+
+---@class memlab.Replay
+local Replay = {}
+
+---The pool's figures at this event.
+---@return memlab.MemoryStats
+function Replay:memory_stats() end
+
+---The three peaks so far, which no reset touches.
+---@return memlab.Peaks
+function Replay:lifetime_peaks() end
+
+---Who holds the bytes, by tag.
+---@return table<string, memlab.Tag>
+function Replay:tags() end
+
+---Under the pytorch policy, the figures of torch.cuda.memory_stats().
+---@return table
+function Replay:torch_stats() end

@@ -1,0 +1,169 @@
+/* Trace objects: loading, saving, recording and reading them. Tracks and ops count from 1. */
+#include "core/output_file.h"
+#include "native/binding.h"
+
+/* About what an op takes, which the collector cannot see. */
+enum { OPS_PER_KIB = 20 };
+
+static int to_string(lua_State *L);
+
+static int collect(lua_State *L) {
+  mlua_trace *object = lua_touserdata(L, 1);
+  ml_trace_destroy(object->trace);
+  object->trace = NULL;
+  return 0;
+}
+
+const mlua_class mlua_trace_class = {"Trace", "a trace", to_string, collect};
+
+ml_trace **mlua_new_trace(lua_State *L) {
+  return &((mlua_trace *)mlua_new_object(L, &mlua_trace_class, sizeof(mlua_trace)))->trace;
+}
+
+static uint64_t count_ops(const ml_trace *trace) {
+  uint64_t ops = 0;
+  ml_track_info info;
+  for (size_t track = 0; ml_trace_describe(trace, track, &info) == ML_OK; track++) ops += info.ops;
+  return ops;
+}
+
+int mlua_return_trace(lua_State *L, ml_status status) {
+  mlua_check(L, status);
+  lua_gc(L, LUA_GCSTEP, (int)(count_ops(mlua_check_trace(L, lua_gettop(L))) / OPS_PER_KIB));
+  return 1;
+}
+
+const ml_trace *mlua_check_trace(lua_State *L, int index) {
+  const mlua_trace *object = mlua_check_object(L, index, &mlua_trace_class);
+  if (!object->trace) mlua_raise(L, "the trace was collected");
+  return object->trace;
+}
+
+size_t mlua_check_track(lua_State *L, int index) { return mlua_check_whole(L, index, "track") - 1; }
+
+static int load(lua_State *L) {
+  const char *path = mlua_check_text(L, 1, "the path");
+  return mlua_return_trace(L, ml_trace_load(path, mlua_new_trace(L)));
+}
+
+static int save(lua_State *L) {
+  const ml_trace *trace = mlua_check_trace(L, 1);
+  mlua_check(L, ml_trace_save(trace, mlua_check_text(L, 2, "the path")));
+  return 0;
+}
+
+static int check_output(lua_State *L) {
+  const char *path = mlua_check_text(L, 1, "the path");
+  mlua_check(L, ml_check_output_file(path));
+  return 0;
+}
+
+static int start_recording(lua_State *L) {
+  mlua_check(L, ml_recording_start());
+  return 0;
+}
+
+static int stop_recording(lua_State *L) {
+  return mlua_return_trace(L, ml_recording_stop(mlua_new_trace(L)));
+}
+
+static void push_track(lua_State *L, ml_track_info figures) {
+  static const char *const histories[] = {"none", "partial", "complete"};
+  lua_newtable(L);
+  ML_TRACK_FIELDS(MLUA_SET_FIGURE)
+  mlua_set_text(L, "name", figures.name);
+  mlua_set_text(L, "policy", figures.policy);
+  mlua_set_text(L, "options", figures.options);
+  mlua_set_text(L, "history", histories[figures.history]);
+  mlua_set_boolean(L, "has_segments", figures.has_segments);
+  mlua_set_boolean(L, "has_times", figures.has_times);
+  mlua_set_boolean(L, "capacity_is_estimated", figures.is_capacity_estimated);
+}
+
+static int describe(lua_State *L) {
+  const ml_trace *trace = mlua_check_trace(L, 1);
+  lua_newtable(L);
+  mlua_set_text(L, "format", ml_trace_format(trace));
+  lua_newtable(L);
+  for (size_t i = 0; ml_trace_warning(trace, i); i++) {
+    lua_pushstring(L, ml_trace_warning(trace, i));
+    mlua_append(L);
+  }
+  lua_setfield(L, -2, "warnings");
+
+  lua_newtable(L);
+  for (size_t track = 0; track < ml_trace_track_count(trace); track++) {
+    ml_track_info info;
+    mlua_check(L, ml_trace_describe(trace, track, &info));
+    push_track(L, info);
+    mlua_append(L);
+  }
+  lua_setfield(L, -2, "devices");
+  return 1;
+}
+
+static void set_if_any(lua_State *L, const char *key, uint64_t value) {
+  if (value) mlua_set_number(L, key, (double)value);
+}
+
+/* The event, and the number of its stack. */
+static int get_event(lua_State *L) {
+  uint64_t index = mlua_check_whole(L, 3, "the index");
+  ml_op_info op;
+  mlua_check(L, ml_trace_get_op(mlua_check_trace(L, 1), mlua_check_track(L, 2), index - 1, &op));
+  bool is_scope = op.kind == ML_OP_BEGIN_SCOPE || op.kind == ML_OP_END_SCOPE;
+  lua_createtable(L, 0, 10);
+  mlua_set_number(L, "index", (double)index);
+  mlua_set_text(L, "kind", ml_op_kind_name(op.kind));
+  mlua_set_text(L, is_scope ? "name" : "tag", op.label);
+  mlua_set_number(L, op.kind == ML_OP_LAUNCH ? "duration_ns" : "size", (double)op.size);
+  mlua_set_number(L, "stream", (double)op.stream);
+  mlua_set_number(L, "time_ns", (double)op.time_ns);
+  set_if_any(L, "block", op.has_block ? op.block + 1 : 0);
+  set_if_any(L, "address", op.address);
+  set_if_any(L, "pool", op.pool);
+  lua_pushnumber(L, (double)op.stack);
+  return 2;
+}
+
+static void append_frame(const char *file, const char *function, uint64_t line, void *L) {
+  lua_createtable(L, 0, 3);
+  mlua_set_text(L, "file", file);
+  mlua_set_text(L, "name", function);
+  mlua_set_number(L, "line", line > UINT32_MAX ? 0 : (double)line); /* PyTorch's "unknown". */
+  mlua_append(L);
+}
+
+static int get_stack(lua_State *L) {
+  const ml_trace *trace = mlua_check_trace(L, 1);
+  uint64_t stack = mlua_check_whole(L, 2, "the stack");
+  lua_newtable(L);
+  mlua_check(L, ml_trace_visit_stack(trace, stack, append_frame, L));
+  return 1;
+}
+
+static int event_kinds(lua_State *L) { return mlua_push_names(L, ml_op_kind_name); }
+
+static int to_string(lua_State *L) {
+  const ml_trace *trace = mlua_check_trace(L, 1);
+  int tracks = (int)ml_trace_track_count(trace);
+  lua_pushfstring(L, "trace of %f events on %d GPU%s", (double)count_ops(trace), tracks,
+                  tracks == 1 ? "" : "s");
+  return 1;
+}
+
+void mlua_add_trace(lua_State *L) {
+  static const mlua_function api[] = {{"load", load}, {0}};
+  static const mlua_function internal[] = {{"save", save},
+                                           {"check_output", check_output},
+                                           {"record", start_recording},
+                                           {"stop_recording", stop_recording},
+                                           {"info", describe},
+                                           {"event", get_event},
+                                           {"stack", get_stack},
+                                           {"event_kinds", event_kinds},
+                                           {0}};
+  mlua_add_class(L, &mlua_trace_class);
+  mlua_add_functions(L, "api.trace", api);
+  mlua_add_functions(L, "internal.trace", internal);
+}

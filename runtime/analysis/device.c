@@ -1,0 +1,204 @@
+#include "analysis/device.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+
+/* As on sim; or beside recorded addresses, above any that a driver gives. */
+#define FIRST_ADDRESS (UINT64_C(1) << 40)
+#define FIRST_UNRECORDED_ADDRESS (UINT64_C(1) << 48)
+#define LAST_ADDRESS (UINT64_C(1) << 63)
+#define ADDRESS_STEP (2 * ML_MIB)
+
+static ml_replay_device *device_of(ml_backend *backend) { return (ml_replay_device *)backend; }
+
+static ml_memory_info memory_info(ml_backend *backend) {
+  const ml_replay_device *self = device_of(backend);
+  if (!self->capacity) return (ml_memory_info){.obtainable = self->free};
+  return (ml_memory_info){self->capacity, self->free, self->free, ML_SOURCE_SIMULATED};
+}
+
+static void log_op(ml_replay_device *self, ml_op_kind kind, uint64_t address, uint64_t bytes) {
+  if (!self->keeps_log) return;
+  ml_op op = {.kind = (uint8_t)kind, .address = address, .size = bytes, .block = ML_NO_BLOCK};
+  if (ml_array_reserve(&self->log, 1) == ML_OK)
+    ml_array_push(&self->log, op);
+  else
+    self->has_lost_log = true;
+}
+
+static bool is_vacant(const ml_replay_device *self, uint64_t address, uint64_t bytes) {
+  ml_interval alike = {address, address + bytes};
+  return !ml_intervals_find(&self->taken, address, &alike) && alike.end == address + bytes;
+}
+
+/* A whole segment must have its recorded size. A range starts where its first pages were mapped. */
+static uint64_t recorded_address(const ml_replay_device *self, ml_op_kind kind, uint64_t bytes) {
+  for (const ml_op *op = self->recorded; op < self->recorded_end; op++)
+    if (op->kind == kind && (kind == ML_OP_SEGMENT_MAP || op->size == bytes) &&
+        is_vacant(self, op->address, op->size))
+      return op->address;
+  return 0;
+}
+
+static ml_status choose_address(ml_replay_device *self, ml_op_kind kind, uint64_t bytes,
+                                uint64_t *address) {
+  *address = self->follows_recording ? recorded_address(self, kind, bytes) : 0;
+  if (*address) return ML_OK;
+  if (bytes > LAST_ADDRESS - self->next_address)
+    return ml_fail(ML_LIMIT_REACHED, "the replay has handed out all 2^63 addresses");
+  *address = self->next_address;
+  self->next_address += ml_round_up(bytes, ADDRESS_STEP);
+  return ML_OK;
+}
+
+static ml_status check_room(ml_replay_device *self, uint64_t bytes) {
+  self->refusals += bytes > self->free;
+  return bytes > self->free ? ML_OUT_OF_MEMORY : ML_OK;
+}
+
+static void mark(ml_replay_device *self, uint64_t address, uint64_t bytes, bool is_taken) {
+  if (self->follows_recording && address < FIRST_UNRECORDED_ADDRESS &&
+      ml_array_reserve(&self->taken, 1) == ML_OK)
+    ml_intervals_assign(&self->taken, (ml_interval){address, address + bytes}, is_taken);
+}
+
+static void take(ml_replay_device *self, ml_op_kind kind, uint64_t address, uint64_t bytes) {
+  self->free -= bytes;
+  self->allocs++;
+  mark(self, address, bytes, true);
+  log_op(self, kind, address, bytes);
+}
+
+static void give_back(ml_replay_device *self, ml_op_kind kind, uint64_t address, uint64_t bytes) {
+  self->free += bytes;
+  self->frees++;
+  mark(self, address, bytes, false);
+  log_op(self, kind, address, bytes);
+}
+
+static ml_status allocate(ml_backend *backend, uint64_t bytes, uint64_t *address) {
+  ml_replay_device *self = device_of(backend);
+  ML_TRY(check_room(self, bytes));
+  ML_TRY(choose_address(self, ML_OP_SEGMENT_ALLOC, bytes, address));
+  take(self, ML_OP_SEGMENT_ALLOC, *address, bytes);
+  return ML_OK;
+}
+
+static void release(ml_backend *backend, uint64_t address, uint64_t bytes) {
+  give_back(device_of(backend), ML_OP_SEGMENT_FREE, address, bytes);
+}
+
+static ml_status granularity(ml_backend *backend, uint64_t *bytes) {
+  (void)backend;
+  *bytes = ML_MIB;
+  return ML_OK;
+}
+
+static ml_status reserve(ml_backend *backend, uint64_t bytes, uint64_t *address) {
+  return choose_address(device_of(backend), ML_OP_SEGMENT_MAP, bytes, address);
+}
+
+static void unreserve(ml_backend *backend, uint64_t address, uint64_t bytes) {
+  (void)backend, (void)address, (void)bytes;
+}
+
+static ml_status map(ml_backend *backend, uint64_t address, uint64_t bytes) {
+  ML_TRY(check_room(device_of(backend), bytes));
+  take(device_of(backend), ML_OP_SEGMENT_MAP, address, bytes);
+  return ML_OK;
+}
+
+static void unmap(ml_backend *backend, uint64_t address, uint64_t bytes) {
+  give_back(device_of(backend), ML_OP_SEGMENT_UNMAP, address, bytes);
+}
+
+static ml_status adopt(ml_backend *backend, int file, uint64_t bytes, uint64_t *address) {
+  (void)file;
+  ml_replay_device *self = device_of(backend);
+  uint64_t weight = self->is_unified ? bytes : 0;
+  ML_TRY(check_room(self, weight));
+  ML_TRY(choose_address(self, ML_OP_ADOPT, bytes, address));
+  self->free -= weight;
+  return ML_OK;
+}
+
+static void drop(ml_backend *backend, uint64_t address, uint64_t bytes) {
+  (void)address;
+  if (device_of(backend)->is_unified) device_of(backend)->free += bytes;
+}
+
+static ml_status create_queue(ml_backend *backend, ml_queue **queue) {
+  ml_replay_queue *created = calloc(1, sizeof *created);
+  if (!created) return ml_fail_no_host_memory();
+  created->device = device_of(backend);
+  *queue = &created->base;
+  return ML_OK;
+}
+
+static void destroy_queue(ml_queue *queue) { free(queue); }
+
+static ml_status wait_for(ml_queue *queue, ml_mark mark) {
+  (void)queue, (void)mark;
+  return ML_OK;
+}
+
+static bool is_busy(ml_queue *queue) {
+  return ml_replay_queue_of(queue)->launched > ml_replay_queue_of(queue)->completed;
+}
+
+static ml_status record(ml_queue *queue, uint64_t *ticket) {
+  *ticket = ml_replay_queue_of(queue)->device->ticket;
+  return ML_OK;
+}
+
+static bool reached(ml_mark mark) {
+  return mark.ticket <= ml_replay_queue_of(mark.queue)->completed;
+}
+
+static ml_status await_any(const ml_mark *marks, size_t count) {
+  ml_mark oldest = marks[0];
+  for (size_t i = 0; i < count; i++) {
+    if (reached(marks[i])) return ML_OK;
+    if (marks[i].ticket < oldest.ticket) oldest = marks[i];
+  }
+  ml_replay_queue_of(oldest.queue)->completed = oldest.ticket;
+  return ML_OK;
+}
+
+static const ml_range_ops ranges = {granularity, reserve, unreserve, map, unmap};
+
+/* Only what a pool calls. */
+static const ml_backend_ops ops = {
+    .name = "replay",
+    .is_simulated = true,
+    .memory_info = memory_info,
+    .allocate = allocate,
+    .release = release,
+    .adopt = adopt,
+    .drop = drop,
+    .create_queue = create_queue,
+    .destroy_queue = destroy_queue,
+    .wait = wait_for,
+    .is_busy = is_busy,
+    .record = record,
+    .reached = reached,
+    .await_any = await_any,
+    .ranges = &ranges,
+};
+
+ml_replay_device ml_replay_device_of(uint64_t capacity, uint64_t overhead, bool follows_recording) {
+  return (ml_replay_device){
+      .base = {.ops = &ops},
+      .capacity = capacity,
+      .free = capacity ? capacity - overhead : ML_MAX_CAPACITY,
+      .next_address = follows_recording ? FIRST_UNRECORDED_ADDRESS : FIRST_ADDRESS,
+      .follows_recording = follows_recording,
+  };
+}
+
+void ml_replay_device_destroy(ml_replay_device *device) {
+  free(device->taken.items);
+  free(device->log.items);
+}

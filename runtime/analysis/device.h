@@ -1,0 +1,44 @@
+/* The backend of a replay: a capacity, addresses, and streams that only the trace moves on.
+ *
+ * A ticket is the position of the op that took it, plus one. */
+#ifndef ML_ANALYSIS_DEVICE_H
+#define ML_ANALYSIS_DEVICE_H
+
+#include "backend/backend.h"
+#include "core/intervals.h"
+#include "trace/trace.h"
+
+typedef struct ml_replay_queue {
+  ml_queue base;
+  const struct ml_replay_device *device;
+  uint64_t launched, completed; /* Tickets. */
+} ml_replay_queue;
+
+typedef struct ml_replay_device {
+  ml_backend base;
+  uint64_t capacity; /* 0 for no bound. */
+  uint64_t free, next_address;
+  uint64_t ticket;
+  bool is_unified;
+  uint64_t allocs, frees, refusals;
+
+  /* Ties go to the lower address, so a replay is exact only with the real driver's addresses. While
+   * it follows them, a segment goes where one of the current op's `recorded` ones did, if it can.
+   */
+  bool follows_recording;
+  const ml_op *recorded, *recorded_end;
+  ml_intervals taken;
+
+  /* While it keeps a log, this gets an op for each segment that comes or goes. */
+  bool keeps_log, has_lost_log;
+  ML_ARRAY(ml_op) log;
+} ml_replay_device;
+
+ml_replay_device ml_replay_device_of(uint64_t capacity, uint64_t overhead, bool follows_recording);
+void ml_replay_device_destroy(ml_replay_device *device);
+
+static inline ml_replay_queue *ml_replay_queue_of(ml_queue *queue) {
+  return (ml_replay_queue *)queue;
+}
+
+#endif

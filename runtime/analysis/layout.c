@@ -1,0 +1,144 @@
+/* Giving a pool the segments and blocks that PyTorch had when a recording starts. */
+#include "analysis/replay.h"
+#include "core/error.h"
+#include "pool/cache.h"
+#include "pool/expandable.h"
+#include "pool/policy/pytorch/stats.h"
+
+/* Makes the device's next segment or range start at an address. */
+static void dictate(ml_replay *self, const ml_op *placement) {
+  self->device.recorded = placement;
+  self->device.recorded_end = placement ? placement + 1 : NULL;
+}
+
+static bool is_alike(const ml_older_segment *a, const ml_older_segment *b) {
+  return a->is_expandable && b->is_expandable && a->stream == b->stream && a->pool == b->pool &&
+         a->is_large == b->is_large;
+}
+
+/* Pages are mapped for the request that follows. */
+static bool is_mapped_for(const ml_track *track, size_t position, const ml_older_segment *stretch) {
+  const ml_op *op = &track->ops.items[position], *end = track->ops.items + track->ops.count;
+  while (op < end && (ml_is_allocators_op(op) || ml_is_aside(op))) op++;
+  return op < end && op->stream == stretch->stream && op->pool == stretch->pool &&
+         (op->size > ML_TORCH_LARGEST_SMALL) == stretch->is_large;
+}
+
+/* A snapshot shows only the mapped stretches of an expandable segment. It covers at least them, and
+ * all that is mapped beside them until its last page is unmapped. */
+static ml_interval known_extent(const ml_track *track, const ml_older_segment *lowest) {
+  ml_interval extent = {lowest->address, lowest->address};
+  uint64_t mapped = 0;
+  const ml_older_segment *end = track->older_segments.items + track->older_segments.count;
+  for (const ml_older_segment *each = lowest; each < end; each++) {
+    if (!is_alike(each, lowest)) continue;
+    extent.end = each->address + each->size;
+    mapped += each->size;
+  }
+  for (size_t i = 0; i < track->ops.count && mapped > 0; i++) {
+    const ml_op *op = &track->ops.items[i];
+    if (op->kind == ML_OP_SEGMENT_MAP && is_mapped_for(track, i, lowest)) {
+      extent.first = ml_min(extent.first, op->address);
+      extent.end = ml_max(extent.end, op->address + op->size);
+      mapped += op->size;
+    } else if (op->kind == ML_OP_SEGMENT_UNMAP && extent.first <= op->address &&
+               op->address < extent.end) {
+      mapped -= ml_min(mapped, op->size);
+    }
+  }
+  return extent;
+}
+
+static ml_index hole_for(const ml_pool *pool, uint32_t arena, const ml_older_segment *stretch) {
+  ml_index hole = ml_first_hole(pool, arena);
+  for (; hole; hole = ml_pool_record(pool, hole)->next) {
+    const ml_record *record = ml_pool_record(pool, hole);
+    if (record->address <= stretch->address &&
+        stretch->address + stretch->size <= record->address + record->size &&
+        (stretch->address - record->address) % ml_torch_page_size(pool, arena) == 0)
+      break;
+  }
+  return hole;
+}
+
+static ml_status restore_stretch(ml_replay *self, uint32_t arena, const ml_older_segment *stretch,
+                                 ml_index *block) {
+  ml_pool *pool = self->pool;
+  ml_index hole = hole_for(pool, arena, stretch);
+  if (!hole) {
+    uint64_t page = ml_torch_page_size(pool, arena), span = ml_torch_span(pool, arena);
+    uint64_t start = known_extent(self->track, stretch).first;
+    if ((stretch->address - start) % page != 0 || stretch->address - start >= span)
+      start = stretch->address;
+    span = ml_max(span, ml_round_up_to_multiple(stretch->address + stretch->size - start, page));
+    ml_op placement = {.kind = ML_OP_SEGMENT_MAP, .address = start, .size = 1};
+    dictate(self, &placement);
+    ML_TRY(ml_expandable_reserve(pool, arena, page, span, &hole));
+  }
+  uint64_t offset = stretch->address - ml_pool_record(pool, hole)->address;
+  if (offset >= ml_pool_record(pool, hole)->size) return ML_BAD_INPUT;
+  return ml_expandable_map(pool, hole, offset, stretch->size, block);
+}
+
+static ml_status restore_segment(ml_replay *self, const ml_older_segment *segment,
+                                 ml_index *block) {
+  uint32_t arena;
+  ML_TRY(
+      ml_torch_find_arena(self->pool, segment->stream, segment->pool, segment->is_large, &arena));
+  if (segment->is_expandable) return restore_stretch(self, arena, segment, block);
+
+  ml_op placement = {
+      .kind = ML_OP_SEGMENT_ALLOC, .address = segment->address, .size = segment->size};
+  dictate(self, &placement);
+  ML_TRY(ml_pool_reserve_records(self->pool));
+  ML_TRY(ml_cache_grow(self->pool, arena, segment->size, block));
+  ml_cache_put(self->pool, *block);
+  return ML_OK;
+}
+
+/* Cuts a block out of the free one at `rest`, which then stands for what follows. */
+static ml_status restore_block(ml_replay *self, uint32_t number, ml_index *rest) {
+  const ml_older_block *older = &self->track->older_blocks.items[number];
+  ml_pool *pool = self->pool;
+  ml_op op = ml_older_as_op(self->track, number);
+  ml_request request;
+  ML_TRY(ml_replay_request_for(self, &op, &request));
+  ML_TRY(ml_pool_reserve_records(pool));
+  const ml_record *record = ml_pool_record(pool, *rest);
+  if (record->state != ML_FREE || older->address < record->address || older->requested == 0 ||
+      older->address - record->address + older->size > record->size)
+    return ML_BAD_INPUT;
+
+  ml_cache_take(pool, *rest);
+  if (older->address > record->address)
+    ml_cache_put(pool,
+                 ml_records_cut_front(&pool->records, *rest, older->address - record->address));
+  if (older->size < record->size) ml_cache_trim(pool, *rest, older->size);
+  self->blocks[number] = ml_pool_hand_out(pool, *rest, &request);
+  *rest = ml_pool_record(pool, self->blocks[number])->after;
+  return ML_OK;
+}
+
+static ml_status restore(ml_replay *self) {
+  const ml_track *track = self->track;
+  uint32_t number = 0;
+  for (size_t i = 0; i < track->older_segments.count; i++) {
+    const ml_older_segment *segment = &track->older_segments.items[i];
+    ml_index rest;
+    ML_TRY(restore_segment(self, segment, &rest));
+    for (; number < track->older_blocks.count &&
+           track->older_blocks.items[number].address < segment->address + segment->size;
+         number++)
+      ML_TRY(restore_block(self, number, &rest));
+  }
+  return number == track->older_blocks.count ? ML_OK : ML_BAD_INPUT;
+}
+
+ml_status ml_replay_restore_layout(ml_replay *self) {
+  ml_status status = restore(self);
+  dictate(self, NULL);
+  self->device.allocs = self->device.log.count = 0;
+  ml_torch_recount(self->pool);
+  return status == ML_BAD_INPUT ? ml_fail(status, "the starting blocks do not lie in the segments")
+                                : status;
+}

@@ -1,0 +1,143 @@
+/* Playing ops. */
+#include "analysis/replay.h"
+#include "core/clock.h"
+#include "core/error.h"
+#include "pool/inflight.h"
+#include "pool/policy/policy.h"
+
+enum { OPS_BETWEEN_INTERRUPTS = 1 << 16 };
+
+static ml_replay_queue *queue_of(const ml_replay *self, const ml_op *op) {
+  return ml_replay_queue_of(self->pool->streams.items[op->stream].queue);
+}
+
+ml_status ml_replay_request_for(ml_replay *self, const ml_op *op, ml_request *request) {
+  uint32_t *tag = &self->tags[op->label];
+  if (op->label != ML_NO_TEXT && !*tag)
+    ML_TRY(ml_tags_intern(&self->pool->tags, ml_trace_text(self->trace, op->label), tag));
+  *request = (ml_request){.bytes = op->size,
+                          .tag = *tag,
+                          .stream = op->stream,
+                          .private_pool = self->pool->policy->has_private_pools ? op->pool : 0};
+  return ML_OK;
+}
+
+/* A request that failed in the recording has no later ops, so its block is freed at once. */
+static ml_status allocate(ml_replay *self, const ml_op *op, ml_step *step) {
+  if (op->size == 0) return ML_OK;
+  ml_request request;
+  ml_index block;
+  ML_TRY(ml_replay_request_for(self, op, &request));
+  uint64_t refusals = self->device.refusals;
+  ml_status status = op->kind == ML_OP_ADOPT
+                         ? ml_pool_adopt(self->pool, ML_NO_FILE, request, &block)
+                         : ml_pool_alloc(self->pool, request, &block);
+  self->summary.retries += self->device.refusals > refusals;
+  if (status == ML_OUT_OF_MEMORY) {
+    if (self->summary.ooms++ == 0) self->summary.first_failure = step->op;
+    step->has_failed = true;
+    return ML_OK;
+  }
+  ML_TRY(status);
+  step->address = ml_pool_record(self->pool, block)->address;
+  if (op->kind == ML_OP_FAILED_ALLOC) return ml_pool_free(self->pool, block);
+  self->blocks[op->block] = block;
+  return ML_OK;
+}
+
+ml_status ml_replay_allocate_older(ml_replay *self, uint32_t block, ml_step *step) {
+  ml_op op = ml_older_as_op(self->track, block);
+  *step = (ml_step){.op = ML_NO_OP};
+  return allocate(self, &op, step);
+}
+
+static ml_status free_block(ml_replay *self, const ml_op *op, ml_step *step) {
+  ml_index block = self->blocks[op->block];
+  self->blocks[op->block] = (uint32_t)self->device.ticket;
+  if (!block) return ML_OK;
+  ml_record *record = ml_pool_record(self->pool, block);
+  step->address = record->address;
+  if (record->state == ML_ADOPTED) {
+    ml_pool_drop(self->pool, block);
+    return ML_OK;
+  }
+  if (!record->fences)
+    record->stream = op->stream; /* RMM frees on a stream of the caller's choice. */
+  return ml_pool_free(self->pool, block);
+}
+
+static ml_status record_stream(const ml_replay *self, const ml_op *op, ml_step *step) {
+  ml_index block = self->blocks[op->block];
+  if (!block || ml_pool_record(self->pool, block)->state == ML_ADOPTED) return ML_OK;
+  step->address = ml_pool_record(self->pool, block)->address;
+  return ml_inflight_record_stream(self->pool, block, op->stream);
+}
+
+static void synchronize(const ml_replay *self, const ml_op *op) {
+  ml_replay_queue *queue = queue_of(self, op);
+  uint64_t ticket = op->block == ML_NO_BLOCK ? self->device.ticket : self->blocks[op->block];
+  queue->completed = ml_max(queue->completed, ticket);
+}
+
+void ml_replay_look_ahead(ml_replay *self) {
+  const ml_op *ops = self->track->ops.items;
+  size_t next = ml_max(self->next_op, self->next_completion), first = next;
+  for (; next < self->track->ops.count && ops[next].kind == ML_OP_SYNCHRONIZE &&
+         ops[next].time_ns == ops[first].time_ns;
+       next++)
+    synchronize(self, &ops[next]);
+  self->next_completion = next;
+}
+
+static ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
+  uint64_t released;
+  switch (op->kind) {
+  case ML_OP_ALLOC:
+  case ML_OP_FAILED_ALLOC:
+  case ML_OP_ADOPT: return allocate(self, op, step);
+  case ML_OP_FREE: return free_block(self, op, step);
+  case ML_OP_RECORD_STREAM: return record_stream(self, op, step);
+  case ML_OP_EMPTY_CACHE: return ml_pool_release_cached(self->pool, &released);
+  case ML_OP_LAUNCH: queue_of(self, op)->launched = self->device.ticket; break;
+  case ML_OP_SYNCHRONIZE: synchronize(self, op); break;
+  case ML_OP_RESET_PEAKS: ml_pool_reset_peaks(self->pool); break;
+  case ML_OP_RELEASE_POOL:
+    if (op->pool && self->pool->policy->has_private_pools)
+      ml_private_pool_at(self->pool, op->pool)->is_released = true;
+    break;
+  default: break;
+  }
+  return ML_OK;
+}
+
+/* The allocator's ops come just before the request that caused them. */
+static ml_status advance(ml_replay *self, ml_step *step) {
+  const ml_op *ops = self->track->ops.items;
+  size_t position = self->next_op, count = self->track->ops.count;
+  while (position < count && ml_is_allocators_op(&ops[position])) position++;
+  *step = (ml_step){.op = position, .is_past_end = position == count};
+  if (step->is_past_end) return ML_OK;
+
+  const ml_op *op = &ops[position];
+  self->device.recorded = &ops[self->first_uncaused];
+  self->device.recorded_end = op;
+  self->device.ticket = self->next_op = position + 1;
+  if (!ml_is_aside(op)) self->first_uncaused = self->next_op;
+  self->summary.ops++;
+  return play(self, op, step);
+}
+
+ml_status ml_replay_step(ml_replay *replay, ml_step *step) {
+  ML_TRY(ml_finish("replay", ml_require(replay)));
+  ML_TRY(ml_finish("replay", ml_require(step)));
+  if (replay->summary.ops % OPS_BETWEEN_INTERRUPTS == 0)
+    ML_TRY(ml_finish("replay", ml_check_interrupt()));
+  return ml_finish("replay", advance(replay, step));
+}
+
+ml_status ml_replay_run(ml_replay *replay) {
+  ml_step step;
+  do ML_TRY(ml_replay_step(replay, &step));
+  while (!step.is_past_end);
+  return ML_OK;
+}

@@ -1,0 +1,41 @@
+#ifndef ML_ANALYSIS_REPLAY_H
+#define ML_ANALYSIS_REPLAY_H
+
+#include "analysis/device.h"
+#include "memlab/replay.h"
+#include "pool/pool.h"
+
+struct ml_replay {
+  const ml_trace *trace;
+  const ml_track *track;
+  ml_replay_device device;
+  ml_pool *pool;
+
+  size_t next_op;
+  size_t first_uncaused;  /* The first op after the last that could have moved the allocator. */
+  size_t next_completion; /* The first op that no wait has looked ahead to. */
+  uint32_t *blocks; /* By number: a record while it is live, and then the ticket of its free. */
+  uint32_t *tags;   /* By text, once it has been used as one. */
+  ml_replay_summary summary;
+  char *options;
+  ML_ARRAY(char *) warnings;
+};
+
+/* As ml_replay_create, but the older blocks are left for ml_replay_place_older. */
+ml_status ml_replay_prepare(const ml_trace *trace, size_t track, const ml_replay_options *options,
+                            ml_replay **replay);
+ml_status ml_replay_place_older(ml_replay *replay);
+
+/* Of the two parts of that, the one that allocates an older block like any other. */
+ml_status ml_replay_allocate_older(ml_replay *replay, uint32_t block, ml_step *step);
+ml_status ml_replay_restore_layout(ml_replay *replay);
+
+ml_status ml_replay_request_for(ml_replay *replay, const ml_op *op, ml_request *request);
+
+/* Plays early the completions that come next and share a time. */
+void ml_replay_look_ahead(ml_replay *replay);
+
+ml_replay_summary ml_replay_summary_of(const ml_replay *replay);
+const ml_torch_stats *ml_replay_torch_figures(const ml_replay *replay); /* Null unless pytorch. */
+
+#endif

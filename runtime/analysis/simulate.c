@@ -1,0 +1,121 @@
+/* A replay written down as a trace of its own, with the allocator's ops and every address. */
+#include <stdlib.h>
+
+#include "analysis/replay.h"
+#include "core/sized.h"
+#include "pool/policy/policy.h"
+#include "trace/derive.h"
+
+typedef struct chronicle {
+  ml_replay *replay;
+  ml_derivation to;
+  ML_ARRAY(ml_op) growths; /* To tell a release its stream and pool. */
+} chronicle;
+
+static ml_op owner_of(const chronicle *self, uint64_t address) {
+  for (size_t i = self->growths.count; i-- > 0;)
+    if (address - self->growths.items[i].address < self->growths.items[i].size)
+      return self->growths.items[i];
+  return (ml_op){0};
+}
+
+static ml_status note_traffic(chronicle *self, const ml_op *cause) {
+  ml_replay_device *device = &self->replay->device;
+  if (device->has_lost_log) return ml_fail_no_host_memory();
+  ML_TRY(ml_array_reserve(&self->growths, device->log.count));
+  for (size_t i = 0; i < device->log.count; i++) {
+    ml_op op = device->log.items[i],
+          owner = ml_is_growth(&op) ? *cause : owner_of(self, op.address);
+    op.stream = owner.stream;
+    op.pool = owner.pool;
+    op.time_ns = cause->time_ns;
+    op.stack = cause->stack;
+    if (ml_is_growth(&op)) ml_array_push(&self->growths, op);
+    ML_TRY(ml_derive_op(&self->to, op));
+  }
+  device->log.count = 0;
+  return ML_OK;
+}
+
+static ml_status note_request(chronicle *self, ml_op op, ml_step step) {
+  const ml_replay *replay = self->replay;
+  bool had_failed = op.kind == ML_OP_FAILED_ALLOC;
+  if (op.size == 0) return ML_OK;
+  op.slack = 0;
+  if (step.has_failed) {
+    op.kind = ML_OP_FAILED_ALLOC;
+    op.block = ML_NO_BLOCK;
+    op.address = replay->device.capacity ? replay->device.free : 0;
+    return ml_derive_op(&self->to, op);
+  }
+
+  op.kind = ML_OP_ALLOC;
+  op.address = step.address;
+  if (!had_failed)
+    op.slack = (uint32_t)ml_min(
+        ml_pool_record(replay->pool, replay->blocks[op.block])->size - op.size, UINT32_MAX);
+  ML_TRY(ml_derive_op(&self->to, op));
+  op.kind = ML_OP_FREE;
+  return had_failed ? ml_derive_op(&self->to, op) : ML_OK;
+}
+
+static ml_status note_step(chronicle *self, ml_op op, ml_step step) {
+  if (!self->replay->pool->policy->has_private_pools) op.pool = 0;
+  if (op.kind == ML_OP_EMPTY_CACHE) {
+    ML_TRY(ml_derive_op(&self->to, op));
+    return note_traffic(self, &op);
+  }
+  ML_TRY(note_traffic(self, &op));
+  if (op.kind == ML_OP_ALLOC || op.kind == ML_OP_FAILED_ALLOC) return note_request(self, op, step);
+  return op.kind == ML_OP_ADOPT ? ML_OK : ml_derive_op(&self->to, op);
+}
+
+static ml_status play_all(chronicle *self) {
+  ml_replay *replay = self->replay;
+  const ml_track *track = replay->track;
+  ml_step step;
+  for (uint32_t block = 0; block < track->older_blocks.count; block++) {
+    ML_TRY(ml_replay_allocate_older(replay, block, &step));
+    ML_TRY(note_step(self, ml_older_as_op(track, block), step));
+  }
+  for (;;) {
+    ML_TRY(ml_replay_step(replay, &step));
+    if (step.is_past_end) return ML_OK;
+    ML_TRY(note_step(self, track->ops.items[step.op], step));
+  }
+}
+
+static ml_status chronicle_track(chronicle *self, ml_trace *history) {
+  ml_replay *replay = self->replay;
+  ML_TRY(ml_derive_track(replay->track, history, &self->to));
+  ml_track *track = self->to.track;
+  track->has_segments = true;
+  track->capacity = replay->summary.capacity;
+  track->is_capacity_estimated = replay->summary.is_capacity_estimated;
+  ML_TRY(ml_trace_intern_text(history, replay->summary.policy, &track->policy));
+  ML_TRY(ml_trace_intern_text(history, replay->options, &track->options));
+  replay->device.keeps_log = true;
+  return play_all(self);
+}
+
+static ml_status simulate(const ml_trace *trace, ml_replay_options options, ml_trace *history) {
+  options.starts_empty = true;
+  for (size_t track = 0; track < trace->tracks.count; track++) {
+    chronicle self = {0};
+    ml_status status = ml_replay_prepare(trace, track, &options, &self.replay);
+    if (status == ML_OK) status = chronicle_track(&self, history);
+    ml_derivation_end(&self.to);
+    ml_replay_destroy(self.replay);
+    free(self.growths.items);
+    ML_TRY(status);
+  }
+  return ML_OK;
+}
+
+ml_status ml_trace_simulate_sized(const ml_trace *trace, const ml_replay_options *options,
+                                  size_t size, ml_trace **history) {
+  ml_replay_options copy;
+  ml_copy_sized(&copy, sizeof copy, options, size);
+  ML_TRY(ml_finish("simulate", ml_derive_trace(trace, true, history)));
+  return ml_finish("simulate", ml_keep_if_whole(simulate(trace, copy, *history), history));
+}

@@ -1,0 +1,77 @@
+/* A replay as CSV, in the columns that PyTorch's own allocator gives under bench/torch-oracle. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "analysis/replay.h"
+#include "core/error.h"
+#include "core/output_file.h"
+
+#define HEADER                                                                                     \
+  "index,op,result,address,requested_bytes,allocated_bytes,active_bytes,reserved_bytes,"           \
+  "inactive_split_bytes,num_device_alloc,num_device_free,num_alloc_retries,num_ooms\n"
+
+enum { REQUESTED, ALLOCATED, ACTIVE, RESERVED, INACTIVE_SPLIT, GAUGE_COUNT };
+
+typedef struct gauges {
+  uint64_t bytes[GAUGE_COUNT];
+} gauges;
+
+static const char *const letters[] = {
+    [ML_OP_ALLOC] = "a",         [ML_OP_FAILED_ALLOC] = "a",  [ML_OP_FREE] = "f",
+    [ML_OP_RECORD_STREAM] = "r", [ML_OP_SYNCHRONIZE] = "s",   [ML_OP_EMPTY_CACHE] = "e",
+    [ML_OP_RESET_PEAKS] = "p",   [ML_OP_SEGMENT_UNMAP] = NULL};
+
+#define TORCH_GAUGES(stats, field)                                                                 \
+  ((gauges){{(stats)->requested_bytes.all.field, (stats)->allocated_bytes.all.field,               \
+             (stats)->active_bytes.all.field, (stats)->reserved_bytes.all.field,                   \
+             (stats)->inactive_split_bytes.all.field}})
+
+/* Another policy does not know what was asked of a block in flight, and counts no split blocks. */
+static gauges current_gauges(const ml_replay *replay) {
+  const ml_torch_stats *torch = ml_replay_torch_figures(replay);
+  if (torch) return TORCH_GAUGES(torch, current);
+  const ml_pool *pool = replay->pool;
+  return (gauges){{pool->requested_bytes, pool->active_bytes,
+                   pool->active_bytes + pool->inflight.bytes, pool->reserved_bytes}};
+}
+
+static void write_row(FILE *file, const ml_replay *replay, uint64_t index, const char *op,
+                      ml_step step, gauges shown) {
+  ml_replay_summary counts = ml_replay_summary_of(replay);
+  fprintf(file, "%" PRIu64 ",%s,%s,%" PRIu64, index, op, step.has_failed ? "oom" : "ok",
+          step.address);
+  for (size_t i = 0; i < INACTIVE_SPLIT; i++) fprintf(file, ",%" PRIu64, shown.bytes[i]);
+  if (ml_replay_torch_figures(replay))
+    fprintf(file, ",%" PRIu64, shown.bytes[INACTIVE_SPLIT]);
+  else
+    fputc(',', file);
+  fprintf(file, ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%" PRIu64 "\n", counts.driver_allocs,
+          counts.driver_frees, counts.retries, counts.ooms);
+}
+
+static ml_status write_rows(FILE *file, void *context) {
+  ml_replay *replay = context;
+  fputs(HEADER, file);
+  uint64_t index = 0;
+  gauges peaks = current_gauges(replay);
+  ml_step step;
+  for (;;) {
+    ML_TRY(ml_replay_step(replay, &step));
+    if (step.is_past_end) break;
+    ml_op_kind kind = replay->track->ops.items[step.op].kind;
+    gauges now = current_gauges(replay);
+    for (size_t i = 0; i < GAUGE_COUNT; i++)
+      peaks.bytes[i] = ml_max(kind == ML_OP_RESET_PEAKS ? 0 : peaks.bytes[i], now.bytes[i]);
+    if (letters[kind]) write_row(file, replay, index++, letters[kind], step, now);
+  }
+  const ml_torch_stats *torch = ml_replay_torch_figures(replay);
+  write_row(file, replay, index, "peak", step, torch ? TORCH_GAUGES(torch, peak) : peaks);
+  return ML_OK;
+}
+
+ml_status ml_replay_write_steps(ml_replay *replay, const char *path) {
+  ML_TRY(ml_finish("replay", ml_require(replay)));
+  ML_TRY(ml_finish("replay", ml_require(path)));
+  return ml_finish("replay", strcmp(path, "-") == 0 ? write_rows(stdout, replay)
+                                                    : ml_write_file(path, write_rows, replay));
+}

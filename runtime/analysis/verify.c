@@ -1,0 +1,140 @@
+/* Holding a replay's decisions against the recorded ones. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "analysis/replay.h"
+#include "core/sized.h"
+#include "memlab/units.h"
+
+#define LONGEST_TAIL ML_MIB
+
+/* What passed between an allocator and its driver. The order of releases is of no consequence, so
+ * their places are compared through a sum. */
+typedef struct traffic {
+  uint64_t obtained, released, released_places;
+} traffic;
+
+static traffic traffic_in(const ml_op *op, const ml_op *end) {
+  traffic sum = {0};
+  for (; op < end; op++) {
+    if (ml_is_growth(op)) sum.obtained += op->size;
+    if (!ml_is_release(op)) continue;
+    uint64_t first = op->address / ML_MIB, last = (op->address + op->size) / ML_MIB;
+    sum.released += op->size;
+    sum.released_places += last * last - first * first;
+  }
+  return sum;
+}
+
+/* The releases of an empty_cache follow it. All others come before their cause. */
+static size_t end_of_effects(const ml_track *track, size_t cause) {
+  const ml_op *ops = track->ops.items;
+  size_t end = cause + 1;
+  while (ops[cause].kind == ML_OP_EMPTY_CACHE && end < track->ops.count &&
+         (ml_is_aside(&ops[end]) || ml_is_release(&ops[end])))
+    end++;
+  return end;
+}
+
+__attribute__((format(printf, 2, 3))) static void differ(ml_verification *result,
+                                                         const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(result->difference, sizeof result->difference, format, arguments);
+  va_end(arguments);
+  result->verdict = ML_DIVERGED;
+}
+
+static void compare(const ml_op *op, ml_step step, traffic recorded, traffic predicted,
+                    ml_verification *result) {
+  bool had_failed = op->kind == ML_OP_FAILED_ALLOC;
+  if (had_failed != step.has_failed)
+    differ(result, "the request %s, but in the model it %s", had_failed ? "failed" : "was met",
+           had_failed ? "is met" : "fails");
+  else if (recorded.released != predicted.released)
+    differ(result, "%s went back to the driver, but the model releases %s",
+           ml_format_size(recorded.released).text, ml_format_size(predicted.released).text);
+  else if (recorded.released_places != predicted.released_places)
+    differ(result, "the model releases other segments, of the same %s",
+           ml_format_size(predicted.released).text);
+  else if (recorded.obtained != predicted.obtained)
+    differ(result, "%s came from the driver, but the model asks for %s",
+           ml_format_size(recorded.obtained).text, ml_format_size(predicted.obtained).text);
+  else if (op->kind == ML_OP_ALLOC && op->address != step.address)
+    differ(result, "the block went to 0x%" PRIx64 ", but the model puts it at 0x%" PRIx64,
+           op->address, step.address);
+}
+
+static bool is_live_before(const ml_track *track, uint32_t block, size_t position) {
+  for (size_t i = 0; i < position; i++)
+    if (track->ops.items[i].kind == ML_OP_FREE && track->ops.items[i].block == block) return false;
+  return true;
+}
+
+/* An unsplit tail would have shortened the free block that one side or the other took. */
+static void blame_hidden_tail(const ml_track *track, ml_verification *result) {
+  for (uint32_t block = 0; block < track->older_blocks.count; block++) {
+    const ml_older_block *older = &track->older_blocks.items[block];
+    uint64_t end = older->address + older->size;
+    bool is_next =
+        result->predicted_address == end || result->recorded_address - end <= LONGEST_TAIL;
+    if (!older->may_have_tail || !is_next || !is_live_before(track, block, result->op)) continue;
+    differ(result,
+           "the recording does not determine the size of the block at 0x%" PRIx64
+           ", which is older than it and may have an unsplit tail",
+           older->address);
+    result->verdict = ML_UNDETERMINED;
+    return;
+  }
+}
+
+static ml_status find_difference(ml_replay *self, ml_verification *result) {
+  const ml_op *ops = self->track->ops.items;
+  for (size_t unchecked = 0;;) {
+    ml_step step;
+    ML_TRY(ml_replay_step(self, &step));
+    if (self->device.has_lost_log) return ml_fail_no_host_memory();
+    if (step.is_past_end) return ML_OK;
+    const ml_op *op = &ops[step.op];
+    if (ml_is_aside(op)) continue;
+
+    size_t end = end_of_effects(self->track, step.op);
+    const ml_op *log = self->device.log.items;
+    compare(op, step, traffic_in(ops + unchecked, ops + end),
+            log ? traffic_in(log, log + self->device.log.count) : (traffic){0}, result);
+    self->device.log.count = 0;
+    unchecked = end;
+    if (result->verdict != ML_MATCHED) {
+      result->op = step.op;
+      result->recorded_address = op->kind == ML_OP_ALLOC ? op->address : 0;
+      result->predicted_address = step.address;
+      if (op->kind == ML_OP_ALLOC) blame_hidden_tail(self->track, result);
+      return ML_OK;
+    }
+    result->matched += op->kind == ML_OP_ALLOC;
+  }
+}
+
+static ml_status verify(ml_replay *self, ml_verification *result) {
+  ML_TRY(ml_require(self));
+  const ml_track *track = self->track;
+  if (!track->has_segments)
+    return ml_fail(ML_INVALID_ARGUMENT,
+                   "the trace has requests alone, and none of an allocator's decisions to check");
+  if (self->next_op > 0) return ml_fail(ML_INVALID_ARGUMENT, "the replay has already begun");
+  if (!self->device.follows_recording)
+    return ml_fail(ML_INVALID_ARGUMENT, "these settings could not have made the recorded layout");
+
+  for (size_t i = 0; i < track->ops.count; i++)
+    result->allocs += track->ops.items[i].kind == ML_OP_ALLOC;
+  self->device.keeps_log = true;
+  return find_difference(self, result);
+}
+
+ml_status ml_replay_verify_sized(ml_replay *replay, ml_verification *result, size_t size) {
+  ml_verification found = {.op = ML_NO_OP};
+  ml_status status = verify(replay, &found);
+  return ml_finish("verify",
+                   status == ML_OK ? ml_give_sized(result, size, &found, sizeof found) : status);
+}

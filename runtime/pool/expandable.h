@@ -1,0 +1,35 @@
+/* Expandable segments: ranges of addresses that are backed with memory page by page.
+ *
+ * A *hole* is a block with no memory behind it. It starts and ends on a page boundary, counted from
+ * its segment's start, and merges only with other holes. An arena's segments are all expandable, or
+ * none is. These calls may move the records. */
+#ifndef ML_POOL_EXPANDABLE_H
+#define ML_POOL_EXPANDABLE_H
+
+#include "pool/pool.h"
+
+static inline bool ml_is_expandable(const ml_pool *pool, uint32_t arena) {
+  return arena < pool->expanses.count && pool->expanses.items[arena].page > 0;
+}
+
+/* The arena's hole with the lowest address. The others follow through `next`. */
+static inline ml_index ml_first_hole(const ml_pool *pool, uint32_t arena) {
+  return arena < pool->expanses.count ? pool->expanses.items[arena].holes.first : ML_NONE;
+}
+
+/* A new segment, as one hole. */
+ml_status ml_expandable_reserve(ml_pool *pool, uint32_t arena, uint64_t page, uint64_t bytes,
+                                ml_index *hole);
+
+/* Backs whole pages of a hole, all or none, and gives the free block that they are now part of. */
+ml_status ml_expandable_map(ml_pool *pool, ml_index hole, uint64_t offset, uint64_t bytes,
+                            ml_index *block);
+
+/* Gives back the pages that lie wholly within a free block, and returns their bytes. A segment that
+ * is left as one hole is dropped. */
+uint64_t ml_expandable_unmap(ml_pool *pool, ml_index block);
+
+/* For a pool that is ending: gives back the segment that starts with this block. */
+void ml_expandable_abandon(const ml_pool *pool, const ml_record *first);
+
+#endif

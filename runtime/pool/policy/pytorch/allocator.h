@@ -1,0 +1,74 @@
+/* The decisions of PyTorch's CUDA caching allocator, which docs/pytorch-rules.md describes.
+ *
+ * A *lane* is one stream's part of the ordinary pool or of a private one. Each lane has a small
+ * arena and a large one, and nothing passes between any two arenas. */
+#ifndef ML_POOL_POLICY_PYTORCH_ALLOCATOR_H
+#define ML_POOL_POLICY_PYTORCH_ALLOCATOR_H
+
+#include "memlab/torch_stats.h"
+#include "pool/policy/pytorch/settings.h"
+#include "pool/pool.h"
+
+#define ML_TORCH_NO_LIMIT UINT64_MAX
+
+typedef struct ml_torch_lane {
+  uint16_t stream, private_pool;
+  uint32_t next_of_stream; /* A lane's number plus one, or 0. */
+} ml_torch_lane;
+
+typedef struct ml_torch_allocator {
+  ml_torch_settings settings;
+  ml_torch_stats stats;
+  uint64_t device_bytes;
+  uint64_t limit; /* From the memory fraction. */
+  ML_ARRAY(ml_torch_lane) lanes;
+  ML_ARRAY(uint32_t) first_lanes; /* By stream, likewise plus one. */
+} ml_torch_allocator;
+
+/* A request after rounding. */
+typedef struct ml_torch_demand {
+  uint64_t size;
+  uint32_t arena;
+} ml_torch_demand;
+
+/* The pool's policy must be `pytorch`. */
+static inline ml_torch_allocator *ml_torch_of(const ml_pool *pool) { return pool->policy_state; }
+
+static inline bool ml_torch_is_large(uint32_t arena) { return arena % 2; }
+
+static inline ml_torch_lane ml_torch_lane_of(const ml_pool *pool, uint32_t arena) {
+  return ml_torch_of(pool)->lanes.items[arena / 2];
+}
+
+static inline bool ml_torch_is_oversize(const ml_pool *pool, uint64_t size) {
+  return size >= ml_torch_of(pool)->settings.max_split;
+}
+
+/* ---- lanes.c ---- */
+
+ml_status ml_torch_find_arena(ml_pool *pool, uint16_t stream, uint16_t private_pool, bool is_large,
+                              uint32_t *arena);
+
+/* ---- growth.c ---- */
+
+uint64_t ml_torch_segment_size(const ml_pool *pool, uint64_t size);
+
+/* Of the arena's expandable segments: a page, and all the addresses of one. */
+uint64_t ml_torch_page_size(const ml_pool *pool, uint32_t arena);
+uint64_t ml_torch_span(const ml_pool *pool, uint32_t arena);
+
+/* Gets a loose block of at least the size, with new memory from the device. */
+ml_status ml_torch_grow(ml_pool *pool, ml_torch_demand wanted, ml_index *block);
+
+/* ---- release.c ---- */
+
+bool ml_torch_collects_garbage(const ml_pool *pool);
+void ml_torch_collect_garbage(ml_pool *pool);
+
+/* Returns whether enough was released to be worth growing again. */
+bool ml_torch_release_oversize(ml_pool *pool, ml_torch_demand wanted);
+
+/* Releases all that can be, but for private pools that are in use. */
+void ml_torch_release_cache(ml_pool *pool);
+
+#endif

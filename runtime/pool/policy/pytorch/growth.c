@@ -1,0 +1,92 @@
+/* Getting memory from the device: a whole segment, or pages for an expandable one. */
+#include "core/error.h"
+#include "pool/cache.h"
+#include "pool/expandable.h"
+#include "pool/policy/pytorch/stats.h"
+
+#define SMALL_SEGMENT (2 * ML_MIB)
+#define SHARED_LARGE_SEGMENT (20 * ML_MIB)
+#define LEAST_WITH_OWN_SEGMENT (10 * ML_MIB)
+#define SEGMENT_STEP (2 * ML_MIB)
+
+uint64_t ml_torch_segment_size(const ml_pool *pool, uint64_t size) {
+  (void)pool;
+  if (size <= ML_TORCH_LARGEST_SMALL) return SMALL_SEGMENT;
+  if (size < LEAST_WITH_OWN_SEGMENT) return SHARED_LARGE_SEGMENT;
+  return ml_round_up(size, SEGMENT_STEP);
+}
+
+uint64_t ml_torch_page_size(const ml_pool *pool, uint32_t arena) {
+  (void)pool;
+  return ml_torch_is_large(arena) ? SHARED_LARGE_SEGMENT : SMALL_SEGMENT;
+}
+
+uint64_t ml_torch_span(const ml_pool *pool, uint32_t arena) {
+  uint64_t bytes = ml_torch_of(pool)->device_bytes;
+  return ml_round_up_to_multiple(bytes + bytes / 8, ml_torch_page_size(pool, arena));
+}
+
+static void count_growth(const ml_pool *pool, uint32_t arena, uint64_t bytes) {
+  ml_torch_stats *stats = &ml_torch_of(pool)->stats;
+  stats->num_device_alloc++;
+  ml_torch_pool_rise(&stats->reserved_bytes, arena, bytes);
+}
+
+static ml_status add_segment(ml_pool *pool, uint32_t arena, uint64_t bytes, ml_index *block) {
+  ML_TRY(ml_cache_grow(pool, arena, bytes, block));
+  ml_torch_stats *stats = &ml_torch_of(pool)->stats;
+  count_growth(pool, arena, bytes);
+  ml_torch_pool_rise(&stats->segment, arena, 1);
+  if (ml_torch_is_oversize(pool, bytes)) ml_torch_rise(&stats->oversize_segments, 1);
+  return ML_OK;
+}
+
+static bool has_room_from(const ml_pool *pool, ml_index start, uint64_t size) {
+  uint64_t room = 0;
+  for (const ml_record *block = ml_pool_record(pool, start);
+       room < size && (block->state == ML_FREE || block->state == ML_HOLE);
+       block = ml_pool_record(pool, block->after))
+    room += block->size;
+  return room >= size;
+}
+
+/* The lowest hole, or the free block before it, from which the request could be met. */
+static ml_status find_start(ml_pool *pool, ml_torch_demand wanted, ml_index *start) {
+  for (ml_index hole = ml_first_hole(pool, wanted.arena); hole;
+       hole = ml_pool_record(pool, hole)->next) {
+    ml_index before = ml_pool_record(pool, hole)->before;
+    *start = ml_pool_record(pool, before)->state == ML_FREE ? before : hole;
+    if (has_room_from(pool, *start, wanted.size)) return ML_OK;
+  }
+  return ml_expandable_reserve(pool, wanted.arena, ml_torch_page_size(pool, wanted.arena),
+                               ml_torch_span(pool, wanted.arena), start);
+}
+
+/* What was mapped before a failure stays mapped. */
+static ml_status expand(ml_pool *pool, ml_torch_demand wanted, ml_index *block) {
+  ML_TRY(find_start(pool, wanted, block));
+  for (;;) {
+    const ml_record *start = ml_pool_record(pool, *block);
+    uint64_t mapped = start->state == ML_FREE ? start->size : 0;
+    if (mapped >= wanted.size) break;
+    ml_index hole = mapped ? start->after : *block;
+    if (!hole) return ML_OUT_OF_MEMORY;
+    uint64_t bytes = ml_min(
+        ml_pool_record(pool, hole)->size,
+        ml_round_up_to_multiple(wanted.size - mapped, ml_torch_page_size(pool, wanted.arena)));
+    ML_TRY(ml_expandable_map(pool, hole, 0, bytes, block));
+    count_growth(pool, wanted.arena, bytes);
+  }
+  ML_TRY(ml_pool_reserve_records(pool));
+  ml_cache_take(pool, *block);
+  return ML_OK;
+}
+
+/* The limit is tested with a segment's size even when pages are mapped, so those can pass it. */
+ml_status ml_torch_grow(ml_pool *pool, ml_torch_demand wanted, ml_index *block) {
+  const ml_torch_allocator *self = ml_torch_of(pool);
+  uint64_t bytes = ml_torch_segment_size(pool, wanted.size);
+  if (self->stats.reserved_bytes.all.current + bytes > self->limit) return ML_OUT_OF_MEMORY;
+  if (self->settings.is_expandable) return expand(pool, wanted, block);
+  return add_segment(pool, wanted.arena, bytes, block);
+}

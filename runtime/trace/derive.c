@@ -1,0 +1,158 @@
+#include "trace/derive.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+
+typedef struct ml_derived_block {
+  ml_op request; /* With the new number. Once it is freed, the number is the last freed by then. */
+  enum { ABSENT, LIVE, FREED } state;
+} derived_block;
+
+static ml_status copy_stack(const ml_trace *source, uint32_t stack, ml_trace *derived) {
+  size_t depth = ml_trace_stack_depth(source, stack);
+  uint32_t number, *frames = calloc(depth + 1, sizeof *frames);
+  ml_status status = frames ? ML_OK : ml_fail_no_host_memory();
+  for (size_t level = 0; level < depth && status == ML_OK; level++)
+    status = ml_trace_intern_frame(derived, ml_trace_frame(source, stack, level), &frames[level]);
+  if (status == ML_OK) status = ml_trace_intern_stack(derived, frames, depth, &number);
+  free(frames);
+  return status;
+}
+
+static ml_status copy_symbols(const ml_trace *source, ml_trace *derived) {
+  uint32_t number;
+  derived->epoch_ns = source->epoch_ns;
+  for (uint32_t text = 0; text < source->symbols->texts.strings.count; text++)
+    ML_TRY(ml_trace_intern_text(derived, ml_trace_text(source, text), &number));
+  for (uint32_t stack = 0; stack < ml_trace_stack_count(source); stack++)
+    ML_TRY(copy_stack(source, stack, derived));
+  return ML_OK;
+}
+
+ml_status ml_keep_if_whole(ml_status status, ml_trace **trace) {
+  if (status != ML_OK) {
+    ml_trace_destroy(*trace);
+    *trace = NULL;
+  }
+  return status;
+}
+
+ml_status ml_derive_trace(const ml_trace *source, bool gets_new_symbols, ml_trace **derived) {
+  ML_TRY(ml_require(source));
+  ML_TRY(ml_require(derived));
+  ML_TRY(ml_trace_create(source->format, gets_new_symbols ? NULL : source, derived));
+  return gets_new_symbols ? ml_keep_if_whole(copy_symbols(source, *derived), derived) : ML_OK;
+}
+
+ml_status ml_derive_track(const ml_track *source, ml_trace *trace, ml_derivation *derivation) {
+  *derivation = (ml_derivation){.spare_block = source->block_count, .last_freed = ML_NO_BLOCK};
+  ml_track *track;
+  ML_TRY(ml_trace_add_track(trace, source->index, &track));
+  ml_track empty = *track;
+  *track = *source;
+  track->ops = empty.ops;
+  track->streams = empty.streams;
+  track->pools = empty.pools;
+  track->older_segments = empty.older_segments;
+  track->older_blocks = empty.older_blocks;
+  track->block_count = 0;
+  track->has_segments = false;
+  derivation->track = track;
+
+  ML_TRY(ml_array_reserve(&track->streams, source->streams.count));
+  ML_TRY(ml_array_reserve(&track->pools, source->pools.count));
+  for (size_t i = 1; i < source->streams.count; i++)
+    ml_array_push(&track->streams, source->streams.items[i]);
+  for (size_t i = 1; i < source->pools.count; i++)
+    ml_array_push(&track->pools, source->pools.items[i]);
+  derivation->blocks = calloc((size_t)source->block_count + 1, sizeof *derivation->blocks);
+  return derivation->blocks ? ML_OK : ml_fail_no_host_memory();
+}
+
+void ml_derivation_end(ml_derivation *derivation) {
+  free(derivation->blocks);
+  free(derivation->open_scopes.items);
+}
+
+static derived_block *block_of(const ml_derivation *self, uint32_t block) {
+  return &self->blocks[block == ML_NO_BLOCK ? self->spare_block : block];
+}
+
+const ml_op *ml_derived_request(const ml_derivation *self, uint32_t block) {
+  return block_of(self, block)->state == LIVE ? &block_of(self, block)->request : NULL;
+}
+
+static ml_status bring_to_life(ml_derivation *self, ml_op *request) {
+  if (self->track->block_count == ML_NO_BLOCK - 1)
+    return ml_fail(ML_LIMIT_REACHED, "a track has fewer than 2^32 blocks");
+  derived_block *block = block_of(self, request->block);
+  request->block = self->track->block_count++;
+  *block = (derived_block){*request, LIVE};
+  return ML_OK;
+}
+
+ml_status ml_derive_older(ml_derivation *self, ml_op request) {
+  ML_TRY(ml_array_reserve(&self->track->older_blocks, 1));
+  ML_TRY(bring_to_life(self, &request));
+  ml_older_block older = {.requested = request.size,
+                          .size = request.size,
+                          .stack = request.stack,
+                          .label = request.label,
+                          .stream = request.stream,
+                          .pool = request.pool,
+                          .is_mapping = request.kind == ML_OP_ADOPT};
+  ml_array_push(&self->track->older_blocks, older);
+  return ML_OK;
+}
+
+static ml_status derive_free(ml_derivation *self, ml_op op) {
+  derived_block *block = block_of(self, op.block);
+  bool is_live = block->state == LIVE;
+  if (is_live) {
+    ml_op request = block->request;
+    op.block = self->last_freed = request.block;
+    op.size = request.size;
+    op.address = request.address;
+    op.slack = request.slack;
+    op.pool = request.pool;
+  }
+  block->state = FREED;
+  block->request.block = self->last_freed;
+  return is_live ? ml_track_append(self->track, op) : ML_OK;
+}
+
+ml_status ml_derive_op(ml_derivation *self, ml_op op) {
+  const derived_block *block = block_of(self, op.block);
+  switch (op.kind) {
+  case ML_OP_ALLOC:
+  case ML_OP_ADOPT: ML_TRY(bring_to_life(self, &op)); break;
+  case ML_OP_FREE: return derive_free(self, op);
+  case ML_OP_RECORD_STREAM:
+    if (block->state != LIVE) return ML_OK;
+    op.block = block->request.block;
+    break;
+  case ML_OP_SYNCHRONIZE:
+    if (op.block == ML_NO_BLOCK) break;
+    if (block->state != FREED || block->request.block == ML_NO_BLOCK) return ML_OK;
+    op.block = block->request.block;
+    break;
+  case ML_OP_BEGIN_SCOPE:
+    ML_TRY(ml_array_reserve(&self->open_scopes, 1));
+    ml_array_push(&self->open_scopes, op.label);
+    break;
+  case ML_OP_END_SCOPE:
+    if (self->open_scopes.count == 0) return ML_OK;
+    op.label = self->open_scopes.items[--self->open_scopes.count];
+    break;
+  default: break;
+  }
+  return ml_track_append(self->track, op);
+}
+
+ml_status ml_derive_scope_ends(ml_derivation *self, uint64_t time_ns) {
+  ml_op end = {.kind = ML_OP_END_SCOPE, .block = ML_NO_BLOCK, .time_ns = time_ns};
+  while (self->open_scopes.count > 0) ML_TRY(ml_derive_op(self, end));
+  return ML_OK;
+}

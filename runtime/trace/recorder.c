@@ -1,0 +1,210 @@
+/* The process's one recording: an observer that gives each device a tape. Its lock is taken after a
+ * device's. A failure never disturbs the program, and is reported when the recording stops. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "memlab/trace_edit.h"
+#include "pool/device/observer.h"
+#include "trace/derive.h"
+#include "trace/tape.h"
+
+/* A request is written when it ends, but belongs before whatever ended while it waited. */
+static _Thread_local struct {
+  size_t recording, position;
+  bool has_waited;
+} request_in_hand;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static size_t recordings_begun;
+
+static struct recording {
+  ml_trace *trace; /* Null while nothing is recorded. */
+  pthread_t thread;
+  ML_ARRAY(ml_tape) tapes;
+  size_t tape_of_slot[ML_MAX_DEVICES];
+  ML_ARRAY(uint32_t) open_scopes;
+  ml_status status;
+  char *cause;
+} current;
+
+static ml_op scope_op(ml_op_kind kind, uint32_t name) {
+  return (ml_op){.kind = (uint8_t)kind, .block = ML_NO_BLOCK, .label = name};
+}
+
+static ml_status find_tape(const ml_slot *slot, ml_tape **tape) {
+  size_t *number = &current.tape_of_slot[ml_device_slot(slot->device)];
+  if (*number < current.tapes.count && current.tapes.items[*number].device == slot->device) {
+    *tape = &current.tapes.items[*number];
+    return ML_OK;
+  }
+  ML_TRY(ml_array_reserve(&current.tapes, 1));
+  *number = current.tapes.count++;
+  *tape = &current.tapes.items[*number];
+  ML_TRY(ml_tape_begin(*tape, current.trace, slot));
+  for (size_t i = 0; i < current.open_scopes.count; i++)
+    ML_TRY(ml_tape_scope(*tape, scope_op(ML_OP_BEGIN_SCOPE, current.open_scopes.items[i]), i));
+  return ML_OK;
+}
+
+static bool is_recording(void) { return current.trace && current.status == ML_OK; }
+
+static void note_outcome(ml_status status) {
+  current.status = status;
+  if (status != ML_OK) current.cause = ml_take_cause();
+}
+
+/* Evaluates the expression, a status, with the device's tape in the named variable. */
+#define WITH_TAPE(slot, tape, expression)                                                          \
+  do {                                                                                             \
+    ml_tape *tape; /* NOLINT(bugprone-macro-parentheses) */                                        \
+    pthread_mutex_lock(&lock);                                                                     \
+    if (is_recording() && (slot)->device != ML_NO_DEVICE) {                                        \
+      ml_status found = find_tape(slot, &(tape));                                                  \
+      note_outcome(found == ML_OK ? (expression) : found);                                         \
+    }                                                                                              \
+    pthread_mutex_unlock(&lock);                                                                   \
+  } while (0)
+
+static void requesting(ml_slot *slot) {
+  request_in_hand.has_waited = false;
+  WITH_TAPE(slot, tape, ml_tape_poll(tape, slot));
+}
+
+static ml_status note_wait(const ml_tape *tape) {
+  if (request_in_hand.has_waited) return ML_OK;
+  request_in_hand.has_waited = true;
+  request_in_hand.recording = recordings_begun;
+  request_in_hand.position = ml_tape_track(tape)->ops.count;
+  return ML_OK;
+}
+
+static void waiting(ml_slot *slot) { WITH_TAPE(slot, tape, note_wait(tape)); }
+
+/* It stops at another thread's ops, which it may have needed. */
+static void move_before_wait(const ml_track *track) {
+  if (!request_in_hand.has_waited || request_in_hand.recording != recordings_begun) return;
+  ml_op *ops = track->ops.items;
+  for (size_t i = track->ops.count - 1;
+       i > request_in_hand.position && ops[i - 1].kind == ML_OP_SYNCHRONIZE; i--) {
+    ml_op request = ops[i];
+    request.time_ns = ops[i - 1].time_ns;
+    ops[i] = ops[i - 1];
+    ops[i - 1] = request;
+  }
+}
+
+static ml_status note_request(ml_tape *tape, const ml_slot *slot, const ml_request *request,
+                              ml_index block) {
+  ML_TRY(ml_tape_request(tape, slot, request, block));
+  move_before_wait(ml_tape_track(tape));
+  return ML_OK;
+}
+
+static void requested(ml_slot *slot, const ml_request *request, ml_status status, ml_index block) {
+  if (status == ML_OK || status == ML_OUT_OF_MEMORY)
+    WITH_TAPE(slot, tape, note_request(tape, slot, request, status == ML_OK ? block : ML_NONE));
+}
+
+static void freeing(ml_slot *slot, ml_index block) {
+  WITH_TAPE(slot, tape, ml_tape_free(tape, slot, block));
+}
+
+static void using(ml_slot *slot, ml_index block, uint16_t stream) {
+  WITH_TAPE(slot, tape, ml_tape_use(tape, slot, block, stream));
+}
+
+static void queued(ml_slot *slot, uint16_t stream) {
+  WITH_TAPE(slot, tape, ml_tape_work(tape, slot, stream));
+}
+
+static void saw_completion(ml_slot *slot, uint16_t stream, uint64_t ticket) {
+  WITH_TAPE(slot, tape, ml_tape_completion(tape, slot, stream, ticket));
+}
+
+static void note_plain(ml_slot *slot, ml_op_kind kind, uint16_t pool) {
+  ml_op op = {.kind = (uint8_t)kind, .block = ML_NO_BLOCK, .pool = pool};
+  WITH_TAPE(slot, tape, ml_tape_write(tape, slot, op));
+}
+
+static void emptied_cache(ml_slot *slot) { note_plain(slot, ML_OP_EMPTY_CACHE, 0); }
+static void reset_peaks(ml_slot *slot) { note_plain(slot, ML_OP_RESET_PEAKS, 0); }
+static void released_pool(ml_slot *slot, uint16_t pool) {
+  note_plain(slot, ML_OP_RELEASE_POOL, pool);
+}
+
+/* A scope goes on the tape of every device that is still open. */
+static ml_status note_scope(const char *name) {
+  ml_op op = scope_op(name ? ML_OP_BEGIN_SCOPE : ML_OP_END_SCOPE, ML_NO_TEXT);
+  if (name) {
+    ML_TRY(ml_trace_intern_text(current.trace, name, &op.label));
+    ML_TRY(ml_array_reserve(&current.open_scopes, 1));
+    ml_array_push(&current.open_scopes, op.label);
+  } else if (current.open_scopes.count > 0) {
+    op.label = current.open_scopes.items[--current.open_scopes.count];
+  } else {
+    return ML_OK;
+  }
+  for (size_t i = 0; i < current.tapes.count; i++)
+    ML_TRY(ml_tape_scope(&current.tapes.items[i], op, current.open_scopes.count - (name != NULL)));
+  return ML_OK;
+}
+
+static void scope(const char *name) {
+  pthread_mutex_lock(&lock);
+  if (is_recording() && pthread_equal(current.thread, pthread_self()))
+    note_outcome(note_scope(name));
+  pthread_mutex_unlock(&lock);
+}
+
+static const ml_observer observer = {
+    .requesting = requesting,
+    .requested = requested,
+    .freeing = freeing,
+    .using = using,
+    .waiting = waiting,
+    .queued = queued,
+    .emptied_cache = emptied_cache,
+    .reset_peaks = reset_peaks,
+    .released_pool = released_pool,
+    .saw_completion = saw_completion,
+    .scope = scope,
+};
+
+static ml_status start(void) {
+  if (current.trace) return ml_fail(ML_INVALID_ARGUMENT, "a recording is already being made");
+  ML_TRY(ml_trace_create("trace", NULL, &current.trace));
+  current.thread = pthread_self();
+  recordings_begun++;
+  ml_current_observer = &observer;
+  return ML_OK;
+}
+
+ml_status ml_recording_start(void) {
+  pthread_mutex_lock(&lock);
+  ml_status status = start();
+  pthread_mutex_unlock(&lock);
+  return ml_finish("recording_start", status);
+}
+
+static ml_status stop(ml_trace **trace) {
+  ML_TRY(ml_require(trace));
+  if (!current.trace) return ml_fail(ML_INVALID_ARGUMENT, "no recording is being made");
+  ml_current_observer = NULL;
+  while (is_recording() && current.open_scopes.count > 0) note_outcome(note_scope(NULL));
+  ml_status status = current.status;
+  if (status != ML_OK) ml_restore_cause(current.cause);
+
+  *trace = current.trace;
+  for (size_t i = 0; i < current.tapes.count; i++) ml_tape_destroy(&current.tapes.items[i]);
+  free(current.tapes.items);
+  free(current.open_scopes.items);
+  memset(&current, 0, sizeof current);
+  return ml_keep_if_whole(status, trace);
+}
+
+ml_status ml_recording_stop(ml_trace **trace) {
+  pthread_mutex_lock(&lock);
+  ml_status status = stop(trace);
+  pthread_mutex_unlock(&lock);
+  return ml_finish("recording_stop", status);
+}

@@ -1,0 +1,239 @@
+#include "trace/tape.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "pool/policy/policy.h"
+
+static uint64_t clock_of(const ml_tape *tape) {
+  return tape->is_simulated ? ml_virtual_now(tape->clock) : ml_real_now();
+}
+
+static ml_queue *queue_of(const ml_slot *slot, uint16_t stream) {
+  return slot->pool->streams.items[stream].queue;
+}
+
+/* Catches up with the streams, private pools and records that the pool has gained. */
+static ml_status keep_pace(ml_tape *tape, const ml_pool *pool) {
+  ml_track *track = ml_tape_track(tape);
+  while (tape->streams.count < pool->streams.count) {
+    ML_TRY(ml_array_reserve(&tape->streams, 1));
+    ML_TRY(ml_array_reserve(&track->streams, 1));
+    if (tape->streams.count > 0) ml_array_push(&track->streams, tape->streams.count);
+    ml_array_push(&tape->streams, (ml_taped_stream){0});
+  }
+  while (track->pools.count <= pool->private_pools.count) {
+    ml_private_pool_options kind = ml_private_pool_at(pool, (uint16_t)track->pools.count)->options;
+    ml_private_pool_id id = {0, track->pools.count, kind.no_split, kind.use_on_oom};
+    ML_TRY(ml_array_reserve(&track->pools, 1));
+    ml_array_push(&track->pools, id);
+  }
+  ML_TRY(ml_array_reserve(&tape->blocks, pool->records.count - tape->blocks.count));
+  tape->blocks.count = pool->records.count;
+  return ML_OK;
+}
+
+static ml_status label_of(const ml_tape *tape, const ml_pool *pool, uint32_t tag, uint32_t *label) {
+  *label = ML_NO_TEXT;
+  if (tag == ML_NO_TAG) return ML_OK;
+  return ml_trace_intern_text(tape->trace, ml_tags_describe(&pool->tags, tag).tag, label);
+}
+
+/* The op of this kind for a block that is held. */
+static ml_status describe(const ml_tape *tape, const ml_pool *pool, ml_index index, ml_op_kind kind,
+                          ml_op *op) {
+  const ml_record *block = ml_pool_record(pool, index);
+  *op = (ml_op){.kind = (uint8_t)kind,
+                .block = tape->blocks.items[index],
+                .size = block->held.requested,
+                .stream = block->stream};
+  if (block->state == ML_LIVE && pool->policy->has_private_pools)
+    op->pool = pool->policy->label(pool, block->arena).private_pool;
+  return label_of(tape, pool, block->held.tag, &op->label);
+}
+
+static ml_status add_older_blocks(ml_tape *tape, const ml_pool *pool) {
+  ml_track *track = ml_tape_track(tape);
+  for (ml_index index = 1; index < pool->records.count; index++) {
+    const ml_record *block = ml_pool_record(pool, index);
+    if (!ml_is_held(block)) continue;
+    ml_op op;
+    tape->blocks.items[index] = track->block_count++;
+    ML_TRY(describe(tape, pool, index, ML_OP_ALLOC, &op));
+    ML_TRY(ml_array_reserve(&track->older_blocks, 1));
+    ml_older_block older = {.requested = op.size,
+                            .size = op.size,
+                            .label = op.label,
+                            .stream = op.stream,
+                            .pool = op.pool,
+                            .is_mapping = block->state == ML_ADOPTED};
+    ml_array_push(&track->older_blocks, older);
+  }
+  return ML_OK;
+}
+
+/* A policy that applies the memory fraction itself also takes it as an option. */
+static ml_status note_options(ml_trace *trace, const ml_slot *slot, uint32_t *text) {
+  const char *options = slot->config.options;
+  if (!slot->config.has_fraction || !slot->pool->policy->applies_fraction)
+    return ml_trace_intern_text(trace, options, text);
+  char *joined;
+  if (asprintf(&joined, "%s%sper_process_memory_fraction:%.17g", options, *options ? "," : "",
+               slot->config.fraction) < 0)
+    return ml_fail_no_host_memory();
+  ml_status status = ml_trace_intern_text(trace, joined, text);
+  free(joined);
+  return status;
+}
+
+ml_status ml_tape_begin(ml_tape *tape, ml_trace *trace, const ml_slot *slot) {
+  *tape = (ml_tape){.device = slot->device, .trace = trace, .track = trace->tracks.count};
+  tape->is_simulated = slot->pool->backend->ops->is_simulated;
+  tape->clock = slot->config.clock;
+  tape->start_ns = clock_of(tape);
+  ml_track *track;
+  ML_TRY(ml_trace_add_track(trace, (uint32_t)tape->track, &track));
+  track->capacity = slot->config.capacity;
+  track->overhead = slot->config.overhead;
+  track->limit = slot->pool->limit == UINT64_MAX ? 0 : slot->pool->limit;
+  track->is_unified = slot->config.unified;
+  track->has_events = track->has_times = true;
+  ML_TRY(ml_trace_intern_text(trace, slot->config.name, &track->name));
+  ML_TRY(ml_trace_intern_text(trace, slot->config.policy, &track->policy));
+  ML_TRY(note_options(trace, slot, &track->options));
+  ML_TRY(keep_pace(tape, slot->pool));
+  return add_older_blocks(tape, slot->pool);
+}
+
+void ml_tape_destroy(ml_tape *tape) {
+  for (size_t i = 0; i < tape->streams.count; i++) free(tape->streams.items[i].frees.items);
+  free(tape->streams.items);
+  free(tape->blocks.items);
+  free(tape->unsettled.items);
+}
+
+static ml_status append(ml_tape *tape, ml_op op) {
+  uint64_t now = clock_of(tape);
+  op.time_ns = tape->last_ns = ml_max(tape->last_ns, now - ml_min(now, tape->start_ns));
+  return ml_track_append(ml_tape_track(tape), op);
+}
+
+ml_status ml_tape_write(ml_tape *tape, const ml_slot *slot, ml_op op) {
+  ML_TRY(keep_pace(tape, slot->pool));
+  return append(tape, op);
+}
+
+ml_status ml_tape_scope(ml_tape *tape, ml_op op, size_t depth_outside) {
+  bool begins = op.kind == ML_OP_BEGIN_SCOPE;
+  if (begins ? !ml_is_open(tape->device) : tape->scope_depth <= depth_outside) return ML_OK;
+  tape->scope_depth = depth_outside + begins;
+  return append(tape, op);
+}
+
+ml_status ml_tape_request(ml_tape *tape, const ml_slot *slot, const ml_request *request,
+                          ml_index block) {
+  ML_TRY(keep_pace(tape, slot->pool));
+  ml_op op = {.kind = ML_OP_FAILED_ALLOC,
+              .block = ML_NO_BLOCK,
+              .size = ml_min(request->bytes, ML_SIZE_LIMIT - 1),
+              .stream = request->stream,
+              .pool = request->private_pool};
+  ML_TRY(label_of(tape, slot->pool, request->tag, &op.label));
+  if (block) {
+    op.kind = ml_pool_record(slot->pool, block)->state == ML_ADOPTED ? ML_OP_ADOPT : ML_OP_ALLOC;
+    op.block = tape->blocks.items[block] = ml_tape_track(tape)->block_count++;
+  }
+  return ml_tape_write(tape, slot, op);
+}
+
+static ml_status settle(ml_tape *tape, const ml_slot *slot, uint16_t number) {
+  ml_taped_stream *stream = &tape->streams.items[number];
+  stream->is_busy = false;
+  stream->first_free = stream->frees.count;
+  return ml_tape_write(tape, slot,
+                       (ml_op){.kind = ML_OP_SYNCHRONIZE, .block = ML_NO_BLOCK, .stream = number});
+}
+
+static ml_status note_free_behind(ml_tape *tape, const ml_slot *slot, uint16_t number,
+                                  uint32_t block) {
+  ml_taped_stream *stream = &tape->streams.items[number];
+  ml_taped_free added = {.block = block};
+  ML_TRY(slot->pool->backend->ops->record(queue_of(slot, number), &added.ticket));
+  ML_TRY(ml_array_reserve(&stream->frees, 1));
+  ML_TRY(ml_array_reserve(&tape->unsettled, 1));
+  if (stream->frees.count == 0) ml_array_push(&tape->unsettled, number);
+  ml_array_push(&stream->frees, added);
+  return ML_OK;
+}
+
+ml_status ml_tape_free(ml_tape *tape, const ml_slot *slot, ml_index index) {
+  const ml_pool *pool = slot->pool;
+  ml_op op;
+  ML_TRY(keep_pace(tape, pool));
+  ML_TRY(describe(tape, pool, index, ML_OP_FREE, &op));
+  bool is_busy = pool->backend->ops->is_busy(queue_of(slot, op.stream));
+  if (is_busy && !tape->streams.items[op.stream].is_busy)
+    ML_TRY(ml_tape_work(tape, slot, op.stream));
+  if (!is_busy && tape->streams.items[op.stream].is_busy) ML_TRY(settle(tape, slot, op.stream));
+
+  if (is_busy) ML_TRY(note_free_behind(tape, slot, op.stream, op.block));
+  const ml_fence *fences = pool->inflight.fences.items;
+  for (uint32_t each = ml_pool_record(pool, index)->fences; each; each = fences[each].next_of_block)
+    ML_TRY(note_free_behind(tape, slot, (uint16_t)fences[each].stream, op.block));
+  return ml_tape_write(tape, slot, op);
+}
+
+ml_status ml_tape_use(ml_tape *tape, const ml_slot *slot, ml_index block, uint16_t stream) {
+  ml_op op = {.kind = ML_OP_RECORD_STREAM, .block = tape->blocks.items[block], .stream = stream};
+  return ml_tape_write(tape, slot, op);
+}
+
+ml_status ml_tape_work(ml_tape *tape, const ml_slot *slot, uint16_t number) {
+  ML_TRY(keep_pace(tape, slot->pool));
+  ml_taped_stream *stream = &tape->streams.items[number];
+  uint64_t start = ml_max(stream->idle_at, clock_of(tape));
+  stream->idle_at = ml_max(queue_of(slot, number)->idle_at, start);
+  stream->is_busy = true;
+  ml_op op = {.kind = ML_OP_LAUNCH, .block = ML_NO_BLOCK, .stream = number};
+  op.size = stream->idle_at - start;
+  return ml_tape_write(tape, slot, op);
+}
+
+ml_status ml_tape_completion(ml_tape *tape, const ml_slot *slot, uint16_t number, uint64_t ticket) {
+  ML_TRY(keep_pace(tape, slot->pool));
+  ml_taped_stream *stream = &tape->streams.items[number];
+  size_t end = stream->first_free;
+  while (end < stream->frees.count && stream->frees.items[end].ticket <= ticket) end++;
+  if (end == stream->first_free) return ML_OK;
+  if (!slot->pool->backend->ops->is_busy(queue_of(slot, number))) return settle(tape, slot, number);
+
+  stream->first_free = end;
+  ml_op op = {
+      .kind = ML_OP_SYNCHRONIZE, .block = stream->frees.items[end - 1].block, .stream = number};
+  return ml_tape_write(tape, slot, op);
+}
+
+static ml_status poll_stream(ml_tape *tape, const ml_slot *slot, uint16_t number) {
+  const ml_taped_stream *stream = &tape->streams.items[number];
+  size_t end = stream->first_free;
+  while (end < stream->frees.count && slot->pool->backend->ops->reached((ml_mark){
+                                          queue_of(slot, number), stream->frees.items[end].ticket}))
+    end++;
+  if (end == stream->first_free) return ML_OK;
+  return ml_tape_completion(tape, slot, number, stream->frees.items[end - 1].ticket);
+}
+
+ml_status ml_tape_poll(ml_tape *tape, const ml_slot *slot) {
+  size_t kept = 0;
+  for (size_t i = 0; i < tape->unsettled.count; i++) {
+    uint16_t number = tape->unsettled.items[i];
+    ML_TRY(poll_stream(tape, slot, number));
+    ml_taped_stream *stream = &tape->streams.items[number];
+    if (stream->first_free < stream->frees.count)
+      tape->unsettled.items[kept++] = number;
+    else
+      stream->first_free = stream->frees.count = 0;
+  }
+  tape->unsettled.count = kept;
+  return ML_OK;
+}
