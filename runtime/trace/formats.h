@@ -15,7 +15,7 @@ ml_status ml_read_snapshot(ml_input *input, ml_trace *trace);
 ml_status ml_write_snapshot(const ml_trace *trace, ml_output *output);
 
 /* memlab's own .trace. */
-bool ml_is_text_trace_word(ml_span word); /* Whether a line may start with it. */
+bool ml_is_text_trace(ml_span line); /* False for any comment but the opening one. */
 ml_status ml_read_text_trace(ml_input *input, ml_trace *trace);
 ml_status ml_write_text_trace(const ml_trace *trace, ml_output *output);
 

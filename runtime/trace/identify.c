@@ -63,24 +63,26 @@ static ml_status refuse_binary(const ml_input *input) {
   return ml_input_fail(input, 0, "this is binary data of an unknown kind; " WHAT_IS_READ);
 }
 
-static bool starts_with(ml_span text, const char *phrase) {
-  return ml_span_take_phrase(&text, phrase);
+static bool is_lua(ml_span text) {
+  ml_span line = ml_span_take_line(&text);
+  return ml_span_starts_with(line, "--") || ml_span_starts_with(line, "local") ||
+         ml_span_starts_with(line, "function") || ml_span_contains(line, "require");
 }
 
 /* `text` starts at the first line that is neither blank nor a comment. */
 static ml_status refuse_text(ml_span text) {
-  if (starts_with(text, "version https://git-lfs"))
+  if (ml_span_starts_with(text, "version https://git-lfs"))
     return ml_fail(ML_BAD_INPUT, "this is a Git LFS stub, not the file; run 'git lfs pull'");
-  if (starts_with(text, "{") || starts_with(text, "[")) {
+  if (ml_span_starts_with(text, "{") || ml_span_starts_with(text, "[ {")) {
     if (ml_span_contains(text, "\"traceEvents\"") || ml_span_contains(text, "\"deviceProperties\""))
       return ml_fail(ML_BAD_INPUT,
                      "this is a PyTorch profiler trace, which lacks the requested sizes and "
                      "streams that a replay needs. Record a snapshot instead: " HOW_TO_RECORD);
     return ml_fail(ML_BAD_INPUT, "this is JSON; " WHAT_IS_READ);
   }
-  if (starts_with(text, "<"))
+  if (ml_span_starts_with(text, "<!doctype") || ml_span_starts_with(text, "<html"))
     return ml_fail(ML_BAD_INPUT, "this is a web page, not a recording; " WHAT_IS_READ);
-  if (starts_with(text, "--") || starts_with(text, "local") || ml_span_contains(text, "require"))
+  if (is_lua(text))
     return ml_fail(ML_BAD_INPUT, "this is a Lua script, not a recording; name it SCRIPT.lua, or "
                                  "make a trace of it with 'memlab run SCRIPT --record FILE.trace'");
   return ml_fail(ML_BAD_INPUT, "unknown op '%s'; " WHAT_IS_READ,
@@ -91,10 +93,11 @@ static ml_status refuse_text(ml_span text) {
 static ml_status check_is_trace(const ml_input *input) {
   ml_span rest = ml_input_text(input);
   for (uint64_t number = 1; !ml_span_is_empty(rest); number++) {
-    ml_span from_here = rest, line = ml_span_take_line(&rest), word = ml_span_take_word(&line);
+    ml_span from_here = rest, line = ml_span_take_line(&rest);
+    if (ml_is_text_trace(line)) return ML_OK;
+    ml_span word = ml_span_take_word(&line);
     if (ml_span_is_empty(word) || *word.start == '#') continue;
-    bool may_go_on = word.end == rest.end && !input->is_drained;
-    if (may_go_on || ml_is_text_trace_word(word)) return ML_OK;
+    if (word.end == rest.end && !input->is_drained) return ML_OK; /* The word may go on. */
     if (is_binary(from_here)) return refuse_binary(input);
     return ml_at_line(input, number, refuse_text(from_here));
   }

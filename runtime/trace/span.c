@@ -17,6 +17,10 @@ bool ml_span_take_phrase(ml_span *span, const char *phrase) {
   return true;
 }
 
+bool ml_span_starts_with(ml_span span, const char *phrase) {
+  return ml_span_take_phrase(&span, phrase);
+}
+
 bool ml_span_says(ml_span span, const char *phrase) {
   return ml_span_take_phrase(&span, phrase) && ml_span_is_empty(span);
 }

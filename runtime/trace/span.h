@@ -66,8 +66,9 @@ static inline bool ml_span_take_hex_mark(ml_span *span) {
   return true;
 }
 
-/* These two ignore letter case and the blanks around the text, and let any blanks stand for a
- * space. The second takes the phrase only if the span starts with it. */
+/* These ignore letter case and the blanks around the text, and let any blanks stand for a space.
+ * The last takes the phrase only if the span starts with it. */
+bool ml_span_starts_with(ml_span span, const char *phrase);
 bool ml_span_says(ml_span span, const char *phrase);
 bool ml_span_take_phrase(ml_span *span, const char *phrase);
 

@@ -7,7 +7,7 @@
 #include "trace/span.h"
 
 #define ML_RMM_SECOND UINT64_C(1000000000)
-#define ML_RMM_DAY (24 * 3600 * ML_RMM_SECOND)
+#define ML_RMM_DAY (86400 * ML_RMM_SECOND)
 
 typedef struct ml_rmm_time {
   uint64_t ns;

@@ -171,13 +171,15 @@ static ml_status read_line(const ml_line *line, void *context) {
   ml_rmm_table *table = &r->table;
   r->line_number = line->number;
   bool is_header = false;
-  if (ml_rmm_is_remark(line->text)) return ML_OK;
   if (!table->separator) return ml_rmm_try_header(table, line->text, &is_header);
 
   ml_op_kind kind = ML_OP_ALLOC;
   ml_status status = ml_rmm_split_row(table, line->text);
   if (status == ML_OK && table->filled_count == 0) return ML_OK;
   if (status == ML_OK) status = ml_rmm_read_action(ml_rmm_cell(table, ML_RMM_ACTION), &kind);
+  if (status == ML_OK && *line->text.start == '#')
+    return ml_fail(ML_BAD_INPUT, "the row starts with '#'; put a space after it to make it a "
+                                 "comment, or restore the cell");
   if (status == ML_OK) return read_row(r, kind);
   if (line->is_unfinished && table->cell_count < table->width)
     return ml_fail(ML_BAD_INPUT, "the log is cut short in this row; delete it to read the rest");

@@ -79,15 +79,24 @@ static bool is_row(const ml_rmm_table *table) {
   return false;
 }
 
+static bool is_header_like(const ml_rmm_table *table) {
+  size_t known = 0;
+  for (size_t column = ML_RMM_ACTION; column < ML_RMM_COLUMNS; column++)
+    known += has_cell(table, column_names[column]);
+  return known >= FEWEST_COLUMNS - 1;
+}
+
 ml_status ml_rmm_try_header(ml_rmm_table *table, ml_span line, bool *is_header) {
+  *is_header = false;
+  if (ml_span_starts_with(line, "#")) return ML_OK;
   ml_span_take_phrase(&line, ML_BYTE_ORDER_MARK); /* Where files were joined. */
   for (const char *separator = ",;\t|"; *separator; separator++) {
     ML_TRY(split(table, line, (unsigned char)*separator));
-    *is_header = has_cell(table, "Action") && has_cell(table, "Pointer");
-    if (*is_header) return adopt_header(table, (unsigned char)*separator);
     if (has_cell(table, "Event Type") && table->filled_count >= FEWEST_COLUMNS)
       return ml_fail(ML_BAD_INPUT, "this is the 12-column log that RMM wrote until early 2020; "
                                    "record again with a newer RMM, which writes " ML_RMM_HEADER);
+    *is_header = is_header_like(table);
+    if (*is_header) return adopt_header(table, (unsigned char)*separator);
     if (!table->separator && is_row(table))
       return ml_fail(ML_BAD_INPUT, "this looks like a row of an RMM log, but no header comes "
                                    "before it; RMM's is " ML_RMM_HEADER);
@@ -95,7 +104,13 @@ ml_status ml_rmm_try_header(ml_rmm_table *table, ml_span line, bool *is_header) 
   return ML_OK;
 }
 
+/* Not "#N/A" or "####", which a spreadsheet puts in a cell that it cannot show. */
+static bool is_comment(ml_span line) {
+  return ml_span_take(&line, '#') && (ml_span_is_empty(line) || ml_is_blank(*line.start));
+}
+
 ml_status ml_rmm_split_row(ml_rmm_table *table, ml_span line) {
+  if (is_comment(line)) line.end = line.start;
   ML_TRY(split(table, line, table->separator));
   if (table->filled_count == 0) return ML_OK;
   if (table->cell_count >= table->width && table->filled_count <= table->width) return ML_OK;
@@ -107,10 +122,8 @@ bool ml_is_rmm_log(ml_span head) {
   ml_rmm_table table = {0};
   ml_status status = ML_OK;
   bool is_header = false;
-  for (size_t i = 0; i < MAX_TITLE_LINES && status == ML_OK && !is_header; i++) {
-    ml_span line = ml_span_take_line(&head);
-    if (!ml_rmm_is_remark(line)) status = ml_rmm_try_header(&table, line, &is_header);
-  }
+  for (size_t i = 0; i < MAX_TITLE_LINES && status == ML_OK && !is_header; i++)
+    status = ml_rmm_try_header(&table, ml_span_take_line(&head), &is_header);
   ml_rmm_table_destroy(&table);
   return is_header || status == ML_BAD_INPUT; /* Which the reader will explain. */
 }

@@ -39,7 +39,7 @@ void ml_rmm_table_destroy(ml_rmm_table *table);
  * with is ML_BAD_INPUT, and so is a row that comes before any header. */
 ml_status ml_rmm_try_header(ml_rmm_table *table, ml_span line, bool *is_header);
 
-/* Fails unless the line is empty, or has a cell for each column. */
+/* A blank line or a comment has no cells. Any other needs one for each column. */
 ml_status ml_rmm_split_row(ml_rmm_table *table, ml_span line);
 
 static inline bool ml_rmm_has_column(const ml_rmm_table *table, ml_rmm_column column) {
@@ -48,12 +48,6 @@ static inline bool ml_rmm_has_column(const ml_rmm_table *table, ml_rmm_column co
 
 static inline ml_span ml_rmm_cell(const ml_rmm_table *table, ml_rmm_column column) {
   return table->cells[table->positions[column]];
-}
-
-/* A blank line, or a comment. */
-static inline bool ml_rmm_is_remark(ml_span line) {
-  ml_span_skip_blanks(&line);
-  return ml_span_is_empty(line) || *line.start == '#';
 }
 
 #endif

@@ -150,7 +150,7 @@ void ml_draft_complete_free(const ml_draft *draft, ml_op *op) {
   op->label = made->label;
 }
 
-static ml_status apply(ml_draft *draft, const ml_op *op, uint64_t line) {
+static ml_status apply(ml_draft *draft, ml_op *op, uint64_t line) {
   switch (op->kind) {
   case ML_OP_ALLOC:
   case ML_OP_ADOPT: return add_block(draft, op->kind == ML_OP_ADOPT);
@@ -160,17 +160,17 @@ static ml_status apply(ml_draft *draft, const ml_op *op, uint64_t line) {
                     : ml_fail(ML_BAD_INPUT, "pool 0 is not private, so it is never released");
   case ML_OP_BEGIN_SCOPE:
     ML_TRY(ml_array_reserve(&draft->open_scopes, 1));
-    ml_array_push(&draft->open_scopes, line);
+    ml_array_push(&draft->open_scopes, ((ml_open_scope){line, op->label}));
     return ML_OK;
   case ML_OP_END_SCOPE:
     if (draft->open_scopes.count == 0) return ml_fail(ML_BAD_INPUT, "no scope is open");
-    draft->open_scopes.count--;
+    op->label = draft->open_scopes.items[--draft->open_scopes.count].name;
     return ML_OK;
   default: return op->kind >= ML_OP_SEGMENT_ALLOC ? require_segments(draft->track) : ML_OK;
   }
 }
 
-ml_status ml_draft_add_op(ml_draft *draft, const ml_op *op, uint64_t line) {
+ml_status ml_draft_add_op(ml_draft *draft, ml_op *op, uint64_t line) {
   if (op->time_ns < ml_draft_time(draft))
     return ml_fail(ML_BAD_INPUT, "time goes back, from %" PRIu64 " to %" PRIu64,
                    ml_draft_time(draft), op->time_ns);

@@ -12,6 +12,11 @@ typedef struct ml_draft_block {
   bool is_live, is_mapping;
 } ml_draft_block;
 
+typedef struct ml_open_scope {
+  uint64_t line;
+  uint32_t name;
+} ml_open_scope;
+
 typedef struct ml_draft {
   ml_track *track;
   ML_ARRAY(ml_draft_block) blocks;
@@ -21,7 +26,7 @@ typedef struct ml_draft {
   ml_map by_large_id;
 
   ml_map streams, pools;
-  ML_ARRAY(uint64_t) open_scopes; /* The lines where they begin. */
+  ML_ARRAY(ml_open_scope) open_scopes;
   ml_layout_check layout;
 } ml_draft;
 
@@ -38,7 +43,8 @@ ml_status ml_draft_add_older_block(ml_draft *draft, const ml_older_block *block)
 /* Gives a free all that it repeats of its block. */
 void ml_draft_complete_free(const ml_draft *draft, ml_op *op);
 
-ml_status ml_draft_add_op(ml_draft *draft, const ml_op *op, uint64_t line);
+/* The end of a scope is given its name. */
+ml_status ml_draft_add_op(ml_draft *draft, ml_op *op, uint64_t line);
 
 static inline uint64_t ml_draft_time(const ml_draft *draft) {
   size_t count = draft->track->ops.count;

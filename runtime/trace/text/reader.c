@@ -165,8 +165,6 @@ static size_t kind_of(ml_span word) {
   return kind;
 }
 
-bool ml_is_text_trace_word(ml_span word) { return kind_of(word) < ML_LINE_KINDS; }
-
 static ml_status read_content(reader *r, ml_span word) {
   if (r->bracket == CLOSED)
     return ml_fail(ML_BAD_INPUT, "the trace goes on after '" ML_TEXT_CLOSING "'");
@@ -188,6 +186,11 @@ static bool stops_in_opening(const ml_line *line) {
 static bool is_opening(ml_span text, uint64_t *version) {
   return ml_span_take_phrase(&text, ML_TEXT_OPENING) && ml_span_take_digits(&text, 10, version) &&
          ml_span_is_empty(ml_span_take_word(&text));
+}
+
+bool ml_is_text_trace(ml_span line) {
+  uint64_t version;
+  return is_opening(line, &version) || kind_of(ml_span_take_word(&line)) < ML_LINE_KINDS;
 }
 
 static ml_status read_comment(reader *r, const ml_line *line) {
@@ -227,7 +230,7 @@ static ml_status finish(reader *r, const ml_input *input) {
   for (size_t i = 0; i < r->drafts.count; i++) {
     const ml_draft *draft = &r->drafts.items[i];
     if (draft->open_scopes.count == 0) continue;
-    return ml_at_line(input, draft->open_scopes.items[draft->open_scopes.count - 1],
+    return ml_at_line(input, draft->open_scopes.items[draft->open_scopes.count - 1].line,
                       ml_fail(ML_BAD_INPUT, "this scope never ends"));
   }
   if (r->has_no_devices) return ML_OK;
