@@ -134,7 +134,7 @@ static void add_use_of_block(maker *m, ml_op_kind kind) {
     op.kind = ML_OP_SYNCHRONIZE;
   } else if (kind == ML_OP_FREE) {
     request->kind = ML_OP_FREE;
-    request->slack = 0;
+    if (coin(m)) request->slack = 0;
     if (coin(m)) request->stream = op.stream;
     op = *request;
   }

@@ -32,7 +32,7 @@ const ml_line_form ml_line_forms[ML_LINE_KINDS] = {
                             {BYTES, ON_STREAM},
                             ATTRIBUTES(TAG, IN_POOL, OP("driver_free", AMOUNT, address), WHEN)},
     [ML_OP_ADOPT] = {"adopt", {NEW_ID, BYTES}, ATTRIBUTES(TAG, AT, WHEN)},
-    [ML_OP_FREE] = {"f", {LIVE_ID}, ATTRIBUTES(OP("stream", STREAM, stream), WHEN)},
+    [ML_OP_FREE] = {"f", {LIVE_ID}, ATTRIBUTES(OP("stream", STREAM, stream), SLACK, WHEN)},
     [ML_OP_RECORD_STREAM] = {"r", {LIVE_ID, ON_STREAM}, ATTRIBUTES(WHEN)},
     [ML_OP_LAUNCH] = {"launch", {ON_STREAM, OP("NANOSECONDS", AMOUNT, size)}, ATTRIBUTES(WHEN)},
     [ML_OP_SYNCHRONIZE] = {"s", {ON_STREAM}, ATTRIBUTES(OP("up_to", FREED_BLOCK, block), WHEN)},
