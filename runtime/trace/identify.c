@@ -83,8 +83,8 @@ static ml_status refuse_text(ml_span text) {
   if (ml_span_starts_with(text, "<!doctype") || ml_span_starts_with(text, "<html"))
     return ml_fail(ML_BAD_INPUT, "this is a web page, not a recording; " WHAT_IS_READ);
   if (is_lua(text))
-    return ml_fail(ML_BAD_INPUT, "this is a Lua script, not a recording; name it SCRIPT.lua, or "
-                                 "make a trace of it with 'memlab run SCRIPT --record FILE.trace'");
+    return ml_fail(ML_BAD_INPUT, "this is a Lua script, not a recording; "
+                                 "'memlab run SCRIPT --record FILE.trace' makes one from it");
   return ml_fail(ML_BAD_INPUT, "unknown op '%s'; " WHAT_IS_READ,
                  ml_excerpt_of(ml_span_take_word(&text)).text);
 }
@@ -97,7 +97,8 @@ static ml_status check_is_trace(const ml_input *input) {
     if (ml_is_text_trace(line)) return ML_OK;
     ml_span word = ml_span_take_word(&line);
     if (ml_span_is_empty(word) || *word.start == '#') continue;
-    if (word.end == rest.end && !input->is_drained) return ML_OK; /* The word may go on. */
+    bool is_too_little = !input->is_drained && ml_span_length(from_here) < SIGNATURE_SIZE;
+    if (is_too_little) return ML_OK; /* The reader will see the rest of the line. */
     if (is_binary(from_here)) return refuse_binary(input);
     return ml_at_line(input, number, refuse_text(from_here));
   }

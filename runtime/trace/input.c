@@ -11,6 +11,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "core/clock.h"
 #include "core/error.h"
 
 enum { READ_SIZE = 128 * 1024 };
@@ -78,6 +79,7 @@ static ml_status read_more(ml_input *input) {
   input->is_drained = count < READ_SIZE;
   input->next = input->buffer.items;
   input->end = input->next + input->buffer.count;
+  ML_TRY(ml_check_interrupt()); /* First, since the signal may have made the read fail. */
   return check_stream(input);
 }
 

@@ -52,6 +52,11 @@ TEST(a_spreadsheet_may_requote_reorder_and_retitle_it) {
                  sample_lines);
 }
 
+TEST(a_title_or_a_header_may_start_as_a_line_of_a_trace_does) {
+  assert_read_as("device 0\nstream\taction\tpointer\tsize\n0\tallocate\t0x100\t8\n",
+                 DEVICE "\na 0 8 0 at=0x100\n");
+}
+
 TEST(a_failure_has_a_null_pointer_in_any_spelling) {
   assert_read_as(UNTIMED "allocate failure,(nil),5,0\nallocate failure,0x0,6,0x0\n"
                          "allocate,0,7,(nil)\nallocate failure,0,18446744073709551600,0\n",

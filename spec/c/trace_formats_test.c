@@ -241,6 +241,8 @@ TEST(a_damaged_gzip_is_refused) {
 }
 
 TEST(the_content_chooses_the_reader_and_may_come_from_standard_input) {
+  const char *lookalike = "a 0 8 0 tag=\",Action,Pointer,Size,Stream,\"\n";
+  assert_rewritten(lookalike, lookalike);
   write_text("named.pickle.gz", plain);
   assert_string_equal(text_of(load_file("named.pickle.gz")), plain_lines);
 
@@ -282,6 +284,12 @@ TEST(a_file_given_by_mistake_is_named_for_what_it_is) {
   assert_error_mentions("missing: cannot read it: No such file");
   assert_status(ml_trace_load(".", &trace), ML_BAD_INPUT);
   assert_error_mentions(".: it is a folder");
+}
+
+TEST(a_profiler_trace_is_known_even_as_one_long_word) {
+  static char text[300 * KIB];
+  memset(stpcpy(text, "{\"traceEvents\":["), '0', 280 * KIB);
+  assert_refused(text, ":1: this is a PyTorch profiler trace");
 }
 
 TEST(saving_needs_a_known_extension_and_a_folder) {

@@ -122,8 +122,11 @@ bool ml_is_rmm_log(ml_span head) {
   ml_rmm_table table = {0};
   ml_status status = ML_OK;
   bool is_header = false;
-  for (size_t i = 0; i < MAX_TITLE_LINES && status == ML_OK && !is_header; i++)
-    status = ml_rmm_try_header(&table, ml_span_take_line(&head), &is_header);
+  for (size_t i = 0; i < MAX_TITLE_LINES && status == ML_OK && !is_header; i++) {
+    ml_span line = ml_span_take_line(&head);
+    if (ml_is_text_trace(line)) continue; /* Its tags could say anything. */
+    status = ml_rmm_try_header(&table, line, &is_header);
+  }
   ml_rmm_table_destroy(&table);
   return is_header || status == ML_BAD_INPUT; /* Which the reader will explain. */
 }
