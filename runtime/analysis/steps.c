@@ -38,10 +38,12 @@ static gauges current_gauges(const ml_replay *replay) {
 static void write_row(FILE *file, const ml_replay *replay, uint64_t index, const char *op,
                       ml_step step, gauges shown) {
   ml_replay_summary counts = ml_replay_summary_of(replay);
+  const ml_torch_stats *torch = ml_replay_torch_figures(replay);
+  if (torch) counts.ooms = torch->num_ooms; /* Which leaves out requests that it rejects early. */
   fprintf(file, "%" PRIu64 ",%s,%s,%" PRIu64, index, op, step.has_failed ? "oom" : "ok",
           step.address);
   for (size_t i = 0; i < INACTIVE_SPLIT; i++) fprintf(file, ",%" PRIu64, shown.bytes[i]);
-  if (ml_replay_torch_figures(replay))
+  if (torch)
     fprintf(file, ",%" PRIu64, shown.bytes[INACTIVE_SPLIT]);
   else
     fputc(',', file);

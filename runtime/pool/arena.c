@@ -27,7 +27,8 @@ static uint32_t priority(ml_index index) {
 }
 
 static bool precedes(const ml_record *a, const ml_record *b) {
-  return a->size != b->size ? a->size < b->size : a->address < b->address;
+  if (a->size != b->size) return a->size < b->size;
+  return a->rank != b->rank ? a->rank < b->rank : a->address < b->address;
 }
 
 /* A place where a subtree can hang. */

@@ -1,4 +1,4 @@
-/* An arena indexes blocks by (size, address), to find the exact best fit without a scan.
+/* An arena indexes blocks by (size, rank, address), to find the exact best fit without a scan.
  *
  * Sizes fall into classes, 64 to each power of two. Two levels of bitmap lead to the next class in
  * use in constant time, and each class is a treap, so a thousand blocks of one size cost a
@@ -19,17 +19,17 @@ typedef struct ml_arena {
   ml_index roots[ML_ARENA_CLASSES];
 } ml_arena;
 
-/* A block's size and address must not change while it is inside. */
+/* A block's size, rank and address must not change while it is inside. */
 void ml_arena_insert(ml_arena *arena, ml_record *records, ml_index index);
 void ml_arena_remove(ml_arena *arena, ml_record *records, ml_index index);
 
-/* The smallest block of at least `size` bytes; among equals, the lowest address. */
+/* The smallest block of at least `size` bytes; among equals, the first. */
 ml_index ml_arena_best_fit(const ml_arena *arena, const ml_record *records, uint64_t size);
 
-/* The block that follows one of the arena's in order of (size, address). */
+/* The block that follows one of the arena's in its order. */
 ml_index ml_arena_next(const ml_arena *arena, const ml_record *records, ml_index index);
 
-/* The largest block; among equals, the highest address. */
+/* The largest block; among equals, the last. */
 ml_index ml_arena_largest(const ml_arena *arena, const ml_record *records);
 
 /* Checks the structure, and calls `visit` on each block. */

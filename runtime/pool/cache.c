@@ -30,6 +30,7 @@ ml_status ml_cache_grow(ml_pool *pool, uint32_t arena, uint64_t bytes, ml_index 
   segment->address = address;
   segment->size = bytes;
   segment->arena = arena;
+  ml_records_rank_segment(&pool->records, *block);
   pool->reserved_bytes += bytes;
   ml_peaks_lift(&pool->peaks.recent, ml_pool_gauges(pool));
   return ML_OK;
@@ -74,18 +75,20 @@ void ml_cache_take(ml_pool *pool, ml_index block) {
   ml_arena_remove(pool->arenas.items[record->arena], pool->records.items, block);
   if (ml_is_whole_segment(record)) ml_list_remove(&pool->idle, pool->records.items, block);
   record->state = ML_LOOSE;
+  record->fences = 0;
 }
 
 static void insert(ml_pool *pool, ml_index block) {
   ml_record *record = ml_pool_record(pool, block);
   record->state = ML_FREE;
-  record->tree.cached_at = pool->cache_clock;
+  record->cached_at = pool->cache_clock;
   ml_arena_insert(pool->arenas.items[record->arena], pool->records.items, block);
   if (ml_is_whole_segment(record)) ml_list_append(&pool->idle, pool->records.items, block);
 }
 
 void ml_cache_trim(ml_pool *pool, ml_index block, uint64_t size) {
   insert(pool, ml_records_cut_back(&pool->records, block, size));
+  ml_records_rank_piece(&pool->records, block);
 }
 
 static void merge_if_free(ml_pool *pool, ml_index block, ml_index neighbour) {

@@ -37,6 +37,7 @@ static ml_status check_record(const ml_pool *pool, ml_index index, census *seen)
     seen->tagged_live_blocks += block->state == ML_LIVE && block->held.tag != ML_NO_TAG;
   }
 
+  if (block->state == ML_FREE) return ML_OK;
   ML_INVARIANT(block->state == ML_LIVE || ml_is_in_flight(block) == (block->fences != 0));
   const ml_fence *fences = pool->inflight.fences.items;
   for (uint32_t fence = block->fences; fence; fence = fences[fence].next_of_block) {

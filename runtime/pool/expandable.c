@@ -59,6 +59,7 @@ ml_status ml_expandable_reserve(ml_pool *pool, uint32_t arena, uint64_t page, ui
   record->address = address;
   record->size = bytes;
   record->arena = arena;
+  ml_records_rank_segment(&pool->records, *hole);
   list_hole(pool, *hole);
   return ML_OK;
 }
@@ -98,6 +99,8 @@ static remains cut_out(ml_pool *pool, ml_index block, uint64_t offset, uint64_t 
   if (offset > 0) left.front = ml_records_cut_front(&pool->records, block, offset);
   if (bytes < ml_pool_record(pool, block)->size)
     left.back = ml_records_cut_back(&pool->records, block, bytes);
+  if (left.front) ml_records_rank_piece(&pool->records, left.front);
+  if (left.back) ml_records_rank_piece(&pool->records, left.back);
   return left;
 }
 
@@ -143,6 +146,11 @@ static void keep_as_hole(ml_pool *pool, ml_index hole) {
   *start = expanse->starts.items[--expanse->starts.count];
   ranges_of(pool)->unreserve(pool->backend, record->address, record->size);
   ml_records_recycle(&pool->records, hole);
+}
+
+void ml_expandable_drop(ml_pool *pool, ml_index hole) {
+  unlist_hole(pool, hole);
+  keep_as_hole(pool, hole);
 }
 
 uint64_t ml_expandable_unmap(ml_pool *pool, ml_index block) {

@@ -21,6 +21,9 @@ static inline ml_index ml_first_hole(const ml_pool *pool, uint32_t arena) {
 ml_status ml_expandable_reserve(ml_pool *pool, uint32_t arena, uint64_t page, uint64_t bytes,
                                 ml_index *hole);
 
+/* Gives back a segment that is one hole. */
+void ml_expandable_drop(ml_pool *pool, ml_index hole);
+
 /* Backs whole pages of a hole, all or none, and gives the free block that they are now part of. */
 ml_status ml_expandable_map(ml_pool *pool, ml_index hole, uint64_t offset, uint64_t bytes,
                             ml_index *block);

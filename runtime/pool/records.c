@@ -54,6 +54,7 @@ static ml_index duplicate(ml_records *records, const ml_record *original) {
   ml_record *copy = &records->items[index];
   copy->address = original->address;
   copy->size = original->size;
+  copy->rank = original->rank;
   copy->arena = original->arena;
   return index;
 }

@@ -33,15 +33,18 @@ typedef struct ml_record {
   union {
     struct {
       ml_index left, right, parent;
-      uint32_t cached_at; /* On the pool's cache clock. */
-    } tree;               /* While free or ordered. */
-    struct {
+    } tree; /* While free or ordered. */
+    struct __attribute__((packed)) {
       uint64_t requested;
       uint32_t tag;
     } held; /* From being handed out until it enters a tree. */
   };
-  uint32_t arena;      /* Where it goes when it is free. */
-  uint32_t fences;     /* The first of a chain: see inflight.h. */
+  uint32_t rank;  /* Orders free blocks of one size, ahead of their addresses. */
+  uint32_t arena; /* Where it goes when it is free. */
+  union {
+    uint32_t fences;    /* The first of a chain: see inflight.h. */
+    uint32_t cached_at; /* Instead, while it is free: on the pool's cache clock. */
+  };
   uint16_t generation; /* Rises at each hand-out, which exposes stale handles. */
   uint16_t stream;
   uint8_t state;
@@ -56,6 +59,13 @@ typedef struct ml_list {
 /* Each record's last generation, handed from a closed device to the next in its slot. */
 typedef ML_ARRAY(uint16_t) ml_generations;
 
+/* Which of two free blocks of one size comes first: the lower, or the older by one measure. */
+typedef enum ml_tie_rule {
+  ML_TIES_BY_ADDRESS,
+  ML_TIES_BY_SEGMENT_AGE,
+  ML_TIES_BY_BLOCK_AGE
+} ml_tie_rule;
+
 typedef struct ml_records {
   ml_record *items;
   size_t count;
@@ -63,6 +73,8 @@ typedef struct ml_records {
   ml_index first_spare;
   uint32_t spare_count;
   const ml_generations *inherited; /* May be null. */
+  ml_tie_rule tie_rule;            /* The policy's to set, before the first segment. */
+  uint32_t last_rank;
 } ml_records;
 
 ml_status ml_records_init(ml_records *records, const ml_generations *inherited);
@@ -110,6 +122,15 @@ ml_index ml_records_renew(ml_records *records, ml_index index);
  * block's own record keeps the other part. */
 ml_index ml_records_cut_back(ml_records *records, ml_index index, uint64_t size);
 ml_index ml_records_cut_front(ml_records *records, ml_index index, uint64_t size);
+
+static inline void ml_records_rank_segment(ml_records *records, ml_index index) {
+  if (records->tie_rule != ML_TIES_BY_ADDRESS) records->items[index].rank = ++records->last_rank;
+}
+
+/* Both parts of a cut have the block's rank. This is for the one that counts as a new block. */
+static inline void ml_records_rank_piece(ml_records *records, ml_index index) {
+  if (records->tie_rule == ML_TIES_BY_BLOCK_AGE) records->items[index].rank = ++records->last_rank;
+}
 
 /* Extends a block over one of its neighbours, which must be on no list and in no tree. */
 void ml_records_absorb(ml_records *records, ml_index index, ml_index neighbour);

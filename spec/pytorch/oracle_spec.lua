@@ -1,4 +1,5 @@
--- Every address and every figure of long seeded traces, against PyTorch's own allocator.
+-- Every address and every figure of long seeded traces, against PyTorch's own allocator. This is
+-- the path of a script, and has every statistic; `./dev compare` does the same for a replay.
 local ml = require "memlab"
 local torch = require "spec.support.torch"
 
@@ -12,6 +13,7 @@ local WORKLOADS = {
   { "boundary", tight = "2GiB" },
   { "streams", tight = "1GiB" },
   { "pressure", tight = "2GiB" },
+  { "pools", tight = "2GiB" },
 }
 
 local OPTIONS = {
@@ -20,6 +22,8 @@ local OPTIONS = {
   "max_split_size_mb:128,max_non_split_rounding_mb:64",
   "roundup_power2_divisions:4",
   "max_split_size_mb:128,roundup_power2_divisions:[4:2,64:8,>:4]",
+  "garbage_collection_threshold:0.6,per_process_memory_fraction:0.9",
+  "expandable_segments:True",
 }
 
 describe("the pytorch policy beside the oracle", function()

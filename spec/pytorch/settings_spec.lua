@@ -95,15 +95,49 @@ describe("the pytorch policy's options", function()
     refuses("pinned_reserve_segment_size_mb:0", "1 or more")
   end)
 
-  it("refuse by name what memlab does not model", function()
-    for key, value in pairs {
-      expandable_segments = "True",
-      garbage_collection_threshold = "0.5",
-      per_process_memory_fraction = "0.5",
-      backend = "cudaMallocAsync",
-    } do
-      local settings = { policy = "pytorch", options = key .. ":" .. value }
-      api.contains(api.error_of(ml.device, settings), key, "does not model")
-    end
+  it("refuse a threshold or a fraction that is out of range", function()
+    refuses("garbage_collection_threshold:0", "above 0 and below 1")
+    refuses("garbage_collection_threshold:1", "above 0 and below 1")
+    refuses("garbage_collection_threshold:half", "not a number")
+    refuses("per_process_memory_fraction:1.1", "from 0 to 1")
+    refuses("per_process_memory_fraction:nan", "from 0 to 1")
+  end)
+
+  it("refuse another backend by name", function()
+    local settings = { policy = "pytorch", options = "backend:cudaMallocAsync" }
+    api.contains(api.error_of(ml.device, settings), "backend", "does not model")
+  end)
+end)
+
+describe("the pytorch policy's warnings", function()
+  local function warnings(options, fraction)
+    local trace = ml.trace.record(function()
+      ml.device():free(ml.device():alloc(1))
+    end)
+    local settings = { policy = "pytorch", options = options, fraction = fraction }
+    return table.concat(ml.replay(trace, settings).warnings, "\n")
+  end
+
+  for options, words in pairs {
+    ["garbage_collection_threshold:0.5"] = "without a memory fraction",
+    ["garbage_collection_threshold:0.5,expandable_segments:True"] = "with expandable_segments",
+    ["max_non_split_rounding_mb:64"] = "without max_split_size_mb",
+    ["roundup_power2_divisions:1"] = "with 1 division",
+    ["max_split_size_mb:64GB"] = "reads it as MiB",
+    ["throw_on_cudamalloc_oom:True,per_process_memory_fraction:0.5"] = "tested first",
+    ["expandable_segments_reserve:0.5"] = "without expandable_segments",
+    ["expandable_segments:True,expandable_segments_reserve:40GB"] = "as in 40G",
+    ["expandable_segments_reserve_by_class:[serving:0.25]"] = "no class",
+    ["version:2.9"] = "decide as 2.10",
+    ["version:3.0"] = "decide as 2.16",
+  } do
+    it("tell that " .. options .. " is not what it seems", function()
+      api.contains(warnings(options), words)
+    end)
+  end
+
+  it("are silent about settings that take effect", function()
+    assert.equal("", warnings "large_segment_size_mb:64,throw_on_cudamalloc_oom:True")
+    assert.equal("", warnings("garbage_collection_threshold:0.5", 0.9))
   end)
 end)

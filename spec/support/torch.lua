@@ -4,6 +4,9 @@
 --   a ID BYTES STREAM  allocate        s STREAM  complete the stream's work so far
 --   f ID               free            e         empty the cache
 --   r ID STREAM        record_stream   p         reset the peaks
+--
+-- An `a` may end with pool=POOL, and the lines `pool POOL OPTION...` and `release_pool POOL` have
+-- no row. For a `version` such as 2.16, the oracle is the one that MEMLAB_ORACLE_2_16 names.
 local ml = require "memlab"
 local shell = require "spec.support.shell"
 local tablex = require "pl.tablex"
@@ -14,12 +17,15 @@ local DEFAULT_CAPACITY = "24GiB"
 
 local function parse(text)
   local ops = {}
-  for kind, first, second, third in text:gmatch "(%a) ?(%d*) ?(%d*) ?(%d*)\n" do
+  for kind, rest in text:gmatch "(%S+) ?([^\n]*)\n" do
+    local first, second, third = rest:match "(%d*) ?(%d*) ?(%d*)"
     ops[#ops + 1] = {
       kind = kind,
       id = tonumber(first),
       bytes = kind == "a" and tonumber(second) or 0,
       stream = tonumber(kind == "a" and third or kind == "r" and second or first),
+      pool = tonumber(rest:match "pool=(%d+)"),
+      rest = rest,
     }
   end
   return ops
@@ -31,6 +37,11 @@ Player.__index = Player
 function Player:stream(number)
   self.streams[number] = self.streams[number] or self.gpu:stream()
   return self.streams[number]
+end
+
+function Player:pool(number, options)
+  self.pools[number] = self.pools[number] or self.gpu:private_pool(options)
+  return self.pools[number]
 end
 
 -- In a trace an event completes at its stream's next `s`, but in a script one on an idle stream
@@ -51,16 +62,24 @@ function Player:play(index)
   local gpu, op = self.gpu, self.ops[index]
   ml.sleep(1)
   if op.kind == "a" then
-    local block = gpu:try_alloc(op.bytes, { stream = self:stream(op.stream) })
+    local pool = op.pool and self:pool(op.pool)
+    local block = gpu:try_alloc(op.bytes, { stream = self:stream(op.stream), pool = pool })
     self.blocks[op.id] = block and block ~= 0 and gpu:block(block) or nil
     self.users[op.id] = {}
   elseif op.kind == "e" then
     gpu:release_cached_memory()
   elseif op.kind == "p" then
     gpu:reset_peak_memory_stats()
+  elseif op.kind == "pool" then
+    self:pool(
+      op.id,
+      { no_split = op.rest:find "no_split" ~= nil, use_on_oom = op.rest:find "use_on_oom" ~= nil }
+    )
+  elseif op.kind == "release_pool" then
+    self:pool(op.id):release()
   end
 
-  local info = op.kind ~= "s" and self.blocks[op.id] or nil
+  local info = op.kind:find "^[afr]$" and self.blocks[op.id] or nil
   if info and op.kind == "r" then
     gpu:record_stream(info.block, self:stream(op.stream))
     self.users[op.id][op.stream] = self:stream(op.stream) ~= info.stream or nil
@@ -122,49 +141,66 @@ local function compare_ending(next_line, count, stats, order_matters)
   agree("the last statistic", last_name, "num_sync_all_streams")
 end
 
+-- The oracle for these settings, if there is one.
+function torch.oracle_for(settings)
+  local version = settings.version or "2.10"
+  return version == "2.10" and torch.oracle
+    or os.getenv("MEMLAB_ORACLE_" .. version:gsub("%.", "_"))
+end
+
+-- The options as memlab takes them, which is with the version.
+function torch.options_for(settings)
+  local version = settings.version and ("version:%s,"):format(settings.version) or ""
+  return version .. (settings.options or "")
+end
+
 -- What the oracle makes of a trace: its status, stdout and stderr.
 function torch.ask(text, settings)
-  local command = ("%s --all-stats --capacity %d --conf %s"):format(
-    shell.quote(torch.oracle),
+  local command = ("%s --all-stats --capacity %d --conf %s %s"):format(
+    shell.quote(torch.oracle_for(settings)),
     ml.size(settings.capacity or DEFAULT_CAPACITY),
-    shell.quote(settings.options or "")
+    shell.quote(settings.options or ""),
+    settings.fraction and "--fraction " .. settings.fraction or ""
   )
   return shell.run(command, {}, text)
 end
 
--- Plays a trace on a device with this capacity and these options, and raises at the first figure
--- that differs from the oracle's, if there is an oracle. Gives the final `gpu:torch_stats()`, and
--- the last block that each ID stood for, as `gpu:block` described it.
+-- Plays a trace on a device with this capacity, options, fraction and version, and raises at the
+-- first figure that differs from the oracle's, if there is an oracle. Gives the final
+-- `gpu:torch_stats()`, and the last block that each ID stood for, as `gpu:block` described it.
 function torch.play(text, settings)
   local gpu = ml.device {
     backend = "sim",
     policy = "pytorch",
     capacity = settings.capacity or DEFAULT_CAPACITY,
-    options = settings.options or "",
+    options = torch.options_for(settings),
+    fraction = settings.fraction,
   }
-  local player = setmetatable({ gpu = gpu, ops = parse(text), streams = {} }, Player)
+  local player = setmetatable({ gpu = gpu, ops = parse(text), streams = {}, pools = {} }, Player)
   player.blocks, player.users, player.polled = {}, {}, {}
 
   local next_line
-  if torch.oracle then
+  if torch.oracle_for(settings) then
     local answer = torch.ask(text, settings)
     assert(answer.status == 0, answer.stderr)
     next_line = answer.stdout:gmatch "[^\n]+"
     next_line()
   end
+  local rows = 0
   for index, op in ipairs(player.ops) do
     local info = player:play(index)
-    if next_line then
+    if next_line and not op.kind:find "pool" then
       local result, address =
         op.bytes > 0 and not info and "oom" or "ok", info and info.address or 0
-      local actual = row(index - 1, op.kind, result, address, gpu:torch_stats(), "current")
+      local actual = row(rows, op.kind, result, address, gpu:torch_stats(), "current")
       agree("a row", next_line(), actual)
+      rows = rows + 1
     end
   end
 
   local stats = gpu:torch_stats()
   if next_line then
-    compare_ending(next_line, #player.ops, stats, tablex.size(player.polled) > 1)
+    compare_ending(next_line, rows, stats, tablex.size(player.polled) > 1)
   end
   gpu:check()
   gpu:close()
@@ -175,9 +211,10 @@ end
 function torch.sketch(sketch, settings)
   local lines = {}
   for op in sketch:gmatch "%a[^,]*" do
-    local id, size, nudge, stream = op:match "^a (%d+) ([%w.]+)([+-]?%d*) ?(%d*)$"
+    local id, size, nudge, stream, pool = op:match "^a (%d+) ([%w.]+)([+-]?%d*) ?(%d*) ?(%S*)$"
     local bytes = id and ml.size(size) + (tonumber(nudge) or 0)
-    lines[#lines + 1] = id and ("a %d %d %d"):format(id, bytes, tonumber(stream) or 0) or op
+    lines[#lines + 1] = id and ("a %d %d %d %s"):format(id, bytes, tonumber(stream) or 0, pool)
+      or op
   end
   return torch.play(table.concat(lines, "\n") .. "\n", settings or {})
 end

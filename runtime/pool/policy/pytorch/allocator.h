@@ -20,7 +20,9 @@ typedef struct ml_torch_allocator {
   ml_torch_settings settings;
   ml_torch_stats stats;
   uint64_t device_bytes;
-  uint64_t limit; /* From the memory fraction. */
+  uint64_t limit;           /* From the memory fraction. */
+  uint64_t rejection_limit; /* From throw_on_cudamalloc_oom. */
+  uint64_t rejections;      /* How often growth was refused by that. */
   ML_ARRAY(ml_torch_lane) lanes;
   ML_ARRAY(uint32_t) first_lanes; /* By stream, likewise plus one. */
 } ml_torch_allocator;

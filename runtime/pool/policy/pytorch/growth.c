@@ -5,25 +5,25 @@
 #include "pool/policy/pytorch/stats.h"
 
 #define SMALL_SEGMENT (2 * ML_MIB)
-#define SHARED_LARGE_SEGMENT (20 * ML_MIB)
-#define LEAST_WITH_OWN_SEGMENT (10 * ML_MIB)
 #define SEGMENT_STEP (2 * ML_MIB)
 
 uint64_t ml_torch_segment_size(const ml_pool *pool, uint64_t size) {
-  (void)pool;
   if (size <= ML_TORCH_LARGEST_SMALL) return SMALL_SEGMENT;
-  if (size < LEAST_WITH_OWN_SEGMENT) return SHARED_LARGE_SEGMENT;
+  if (size < ML_TORCH_LEAST_WITH_OWN_SEGMENT) return ml_torch_of(pool)->settings.large_segment;
   return ml_round_up(size, SEGMENT_STEP);
 }
 
 uint64_t ml_torch_page_size(const ml_pool *pool, uint32_t arena) {
-  (void)pool;
-  return ml_torch_is_large(arena) ? SHARED_LARGE_SEGMENT : SMALL_SEGMENT;
+  return ml_torch_is_large(arena) ? ml_torch_of(pool)->settings.large_segment : SMALL_SEGMENT;
 }
 
 uint64_t ml_torch_span(const ml_pool *pool, uint32_t arena) {
-  uint64_t bytes = ml_torch_of(pool)->device_bytes;
-  return ml_round_up_to_multiple(bytes + bytes / 8, ml_torch_page_size(pool, arena));
+  const ml_torch_allocator *self = ml_torch_of(pool);
+  ml_torch_reserve reserve = self->settings.reserve;
+  uint64_t bytes = self->device_bytes + self->device_bytes / 8;
+  double asked = reserve.amount * (double)(reserve.is_in_gibibytes ? ML_GIB : self->device_bytes);
+  if (reserve.amount > 0 && asked < (double)bytes) bytes = (uint64_t)asked;
+  return ml_round_up_to_multiple(bytes, ml_torch_page_size(pool, arena));
 }
 
 static void count_growth(const ml_pool *pool, uint32_t arena, uint64_t bytes) {
@@ -50,6 +50,17 @@ static bool has_room_from(const ml_pool *pool, ml_index start, uint64_t size) {
   return room >= size;
 }
 
+static ml_status add_expandable_segment(ml_pool *pool, ml_torch_demand wanted, ml_index *hole) {
+  uint64_t span = ml_torch_span(pool, wanted.arena);
+  if (span == 0) return ML_OUT_OF_MEMORY;
+  ML_TRY(ml_expandable_reserve(pool, wanted.arena, ml_torch_page_size(pool, wanted.arena), span,
+                               hole));
+  if (span >= wanted.size || !ml_torch_drops_short_segments(ml_torch_of(pool)->settings.version))
+    return ML_OK;
+  ml_expandable_drop(pool, *hole);
+  return ML_OUT_OF_MEMORY;
+}
+
 /* The lowest hole, or the free block before it, from which the request could be met. */
 static ml_status find_start(ml_pool *pool, ml_torch_demand wanted, ml_index *start) {
   for (ml_index hole = ml_first_hole(pool, wanted.arena); hole;
@@ -58,8 +69,7 @@ static ml_status find_start(ml_pool *pool, ml_torch_demand wanted, ml_index *sta
     *start = ml_pool_record(pool, before)->state == ML_FREE ? before : hole;
     if (has_room_from(pool, *start, wanted.size)) return ML_OK;
   }
-  return ml_expandable_reserve(pool, wanted.arena, ml_torch_page_size(pool, wanted.arena),
-                               ml_torch_span(pool, wanted.arena), start);
+  return add_expandable_segment(pool, wanted, start);
 }
 
 /* What was mapped before a failure stays mapped. */
@@ -84,9 +94,14 @@ static ml_status expand(ml_pool *pool, ml_torch_demand wanted, ml_index *block) 
 
 /* The limit is tested with a segment's size even when pages are mapped, so those can pass it. */
 ml_status ml_torch_grow(ml_pool *pool, ml_torch_demand wanted, ml_index *block) {
-  const ml_torch_allocator *self = ml_torch_of(pool);
+  ml_torch_allocator *self = ml_torch_of(pool);
   uint64_t bytes = ml_torch_segment_size(pool, wanted.size);
-  if (self->stats.reserved_bytes.all.current + bytes > self->limit) return ML_OUT_OF_MEMORY;
+  uint64_t reserved = self->stats.reserved_bytes.all.current + bytes;
+  if (reserved > self->limit) return ML_OUT_OF_MEMORY;
+  if (reserved > self->rejection_limit) {
+    self->rejections++;
+    return ML_OUT_OF_MEMORY;
+  }
   if (self->settings.is_expandable) return expand(pool, wanted, block);
   return add_segment(pool, wanted.arena, bytes, block);
 }

@@ -23,13 +23,20 @@ static ml_status configure(void *state, const char *options) {
   return ML_OK;
 }
 
+static uint64_t share_of_device(const ml_pool *pool, double fraction) {
+  return (uint64_t)(fraction * (double)pool->device_bytes);
+}
+
 static ml_status start(ml_pool *pool) {
   ml_torch_allocator *self = ml_torch_of(pool);
-  if (pool->has_fraction) self->settings.fraction = pool->fraction;
+  ml_torch_settings *settings = &self->settings;
+  if (pool->has_fraction) settings->fraction = pool->fraction;
   self->device_bytes = pool->device_bytes;
-  self->limit = self->settings.fraction < 1
-                    ? (uint64_t)(self->settings.fraction * (double)pool->device_bytes)
-                    : ML_TORCH_NO_LIMIT;
+  self->limit =
+      settings->fraction < 1 ? share_of_device(pool, settings->fraction) : ML_TORCH_NO_LIMIT;
+  self->rejection_limit = settings->rejects_early ? share_of_device(pool, settings->option_fraction)
+                                                  : ML_TORCH_NO_LIMIT;
+  pool->records.tie_rule = ml_torch_tie_rule(settings->version);
   return ML_OK;
 }
 
@@ -97,8 +104,10 @@ static ml_status flush_and_grow(ml_pool *pool, ml_request *request, demand wante
                            release_and_grow, block);
 }
 
+/* A pool lends no block of an expandable segment. */
 static ml_status borrow_from_private_pools(ml_pool *pool, const ml_request *request, demand wanted,
                                            ml_index *block) {
+  if (request->private_pool || settings_of(pool)->is_expandable) return ML_OUT_OF_MEMORY;
   for (uint32_t number = 1; number <= pool->private_pools.count; number++) {
     const ml_private_pool_state *lender = ml_private_pool_at(pool, (uint16_t)number);
     if (!lender->options.use_on_oom || lender->is_released) continue;
@@ -112,16 +121,38 @@ static ml_status borrow_from_private_pools(ml_pool *pool, const ml_request *requ
   return ML_OUT_OF_MEMORY;
 }
 
+static bool is_capturing(const ml_pool *pool, const ml_request *request) {
+  return request->private_pool &&
+         ml_torch_takes_private_request_for_capture(settings_of(pool)->version);
+}
+
+static ml_status release_and_retry(ml_pool *pool, ml_request *request, demand wanted,
+                                   ml_index *block) {
+  ml_status status = ML_OUT_OF_MEMORY;
+  if (ml_torch_release_oversize(pool, wanted)) status = ml_torch_grow(pool, wanted, block);
+  if (status != ML_OUT_OF_MEMORY || is_capturing(pool, request)) return status;
+  return flush_and_grow(pool, request, wanted, block);
+}
+
+static ml_status make_room(ml_pool *pool, ml_request *request, demand wanted, ml_index *block) {
+  bool borrows_first = ml_torch_borrows_before_releasing(settings_of(pool)->version);
+  ml_status status = ML_OUT_OF_MEMORY;
+  if (borrows_first) status = borrow_from_private_pools(pool, request, wanted, block);
+  if (status == ML_OUT_OF_MEMORY) status = release_and_retry(pool, request, wanted, block);
+  if (status == ML_OUT_OF_MEMORY && !borrows_first)
+    status = borrow_from_private_pools(pool, request, wanted, block);
+  return status;
+}
+
+/* A request that is rejected ends at once, and PyTorch does not count it as out of memory. */
 static ml_status obtain_block(ml_pool *pool, ml_request *request, demand wanted, ml_index *block) {
+  const ml_torch_allocator *self = ml_torch_of(pool);
+  uint64_t rejections = self->rejections;
   if (ml_torch_collects_garbage(pool)) ml_torch_collect_garbage(pool);
   ml_status status = ml_torch_grow(pool, wanted, block);
-  if (status == ML_OUT_OF_MEMORY && ml_torch_release_oversize(pool, wanted))
-    status = ml_torch_grow(pool, wanted, block);
-  if (status == ML_OUT_OF_MEMORY && !request->private_pool)
-    status = flush_and_grow(pool, request, wanted, block);
-  if (status == ML_OUT_OF_MEMORY && !request->private_pool)
-    status = borrow_from_private_pools(pool, request, wanted, block);
-  stats_of(pool)->num_ooms += status == ML_OUT_OF_MEMORY;
+  if (status == ML_OUT_OF_MEMORY && self->rejections == rejections)
+    status = make_room(pool, request, wanted, block);
+  stats_of(pool)->num_ooms += status == ML_OUT_OF_MEMORY && self->rejections == rejections;
   return status;
 }
 
@@ -144,6 +175,7 @@ static void move_inactive(const ml_pool *pool, uint32_t arena, uint64_t bytes_ad
 static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {
   demand wanted;
   ML_TRY(demand_of(pool, request, &wanted));
+  if (request->private_pool && !is_capturing(pool, request)) ml_inflight_retire(pool);
   /* Only the large ordinary pool is ever collected, so only its searches are counted. */
   pool->cache_clock += ml_torch_is_large(wanted.arena) && !request->private_pool;
   *block = search(pool, wanted);

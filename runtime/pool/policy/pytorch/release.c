@@ -20,7 +20,7 @@ static bool is_collectable(const ml_pool *pool, const ml_record *idle) {
 }
 
 static uint32_t age_of(const ml_pool *pool, const ml_record *block) {
-  return pool->cache_clock - block->tree.cached_at;
+  return pool->cache_clock - block->cached_at;
 }
 
 /* Releases every candidate of at least the mean age. Returns their bytes, or 0 if there is none. */

@@ -1,147 +1,173 @@
 #include "pool/policy/pytorch/settings.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <stdlib.h>
+#include <inttypes.h>
+#include <limits.h>
 #include <string.h>
 
 #include "core/error.h"
 #include "pool/policy/options.h"
 #include "pool/policy/policy.h"
+#include "pool/policy/pytorch/values.h"
 
-enum { LEAST_MEBIBYTES = 20, MOST_REGISTER_THREADS = 128 };
+#define DEFAULT_LARGE_SEGMENT (20 * ML_MIB)
+#define ANY_VERSION UINT_MAX
 
-/* PyTorch reads up to the last digit and lets a negative number wrap, so "64GB" is 64. */
-static ml_status parse_count(const char *text, uint64_t *count) {
-  char *end;
-  errno = 0;
-  *count = strtoull(text, &end, 10);
-  if (end == text || strpbrk(end, ":[]"))
-    return ml_fail(ML_INVALID_ARGUMENT, "'%s' is not a whole number", text);
-  return errno == ERANGE ? ml_fail(ML_INVALID_ARGUMENT, "%s is too large", text) : ML_OK;
+enum { MOST_REGISTER_THREADS = 128 };
+
+/* The version and the large segment bound other options, wherever they stand. So the text is read
+ * twice: first with no bounds, to learn them. */
+typedef struct reading {
+  ml_torch_settings settings;
+  ml_torch_version version; /* Whose options are allowed. */
+  uint64_t least_split;
+  bool has_newer_option;
+} reading;
+
+static ml_torch_settings *settings_of(void *state) { return &((reading *)state)->settings; }
+
+static ml_status require_version(reading *state, unsigned major, unsigned minor) {
+  state->has_newer_option = true;
+  if (state->version >= ML_TORCH_VERSION(major, minor)) return ML_OK;
+  return ml_fail(ML_INVALID_ARGUMENT, "needs version %u.%u or later", major, minor);
 }
 
-static ml_status parse_mebibytes(ml_torch_settings *settings, const char *text, uint64_t *bytes) {
+static ml_status set_version(void *state, char *value) {
+  return ml_torch_parse_version(value, &settings_of(state)->version);
+}
+
+static ml_status parse_mebibytes(reading *state, const char *text, uint64_t least,
+                                 uint64_t *bytes) {
   uint64_t count;
-  ML_TRY(parse_count(text, &count));
-  settings->has_ignored_unit |= isalpha((unsigned char)text[strlen(text) - 1]) != 0;
-  if (count < LEAST_MEBIBYTES)
-    return ml_fail(ML_INVALID_ARGUMENT, "must be %d or more, not %s", LEAST_MEBIBYTES, text);
+  ML_TRY(ml_torch_parse_count(text, &count));
+  state->settings.has_ignored_unit |= isalpha((unsigned char)text[strlen(text) - 1]) != 0;
   *bytes = ml_min(count, ML_SIZE_LIMIT / ML_MIB) * ML_MIB;
-  return ML_OK;
+  if (*bytes >= least) return ML_OK;
+  return ml_fail(ML_INVALID_ARGUMENT, "must be %" PRIu64 " or more, not %s", least / ML_MIB, text);
 }
 
-static ml_status set_max_split(void *settings, char *value) {
-  return parse_mebibytes(settings, value, &((ml_torch_settings *)settings)->max_split);
+static ml_status parse_split(reading *state, const char *text, uint64_t *bytes) {
+  return parse_mebibytes(state, text, state->least_split, bytes);
 }
 
-static ml_status set_max_non_split_rounding(void *settings, char *value) {
-  return parse_mebibytes(settings, value, &((ml_torch_settings *)settings)->max_non_split_rounding);
+static ml_status set_max_split(void *state, char *value) {
+  return parse_split(state, value, &settings_of(state)->max_split);
 }
 
-static ml_status parse_real(const char *text, double *number) {
-  char *end;
-  *number = strtod(text, &end);
-  return end == text ? ml_fail(ML_INVALID_ARGUMENT, "'%s' is not a number", text) : ML_OK;
+static ml_status set_max_non_split_rounding(void *state, char *value) {
+  return parse_split(state, value, &settings_of(state)->max_non_split_rounding);
 }
 
-static ml_status set_collection_threshold(void *settings, char *value) {
-  double *threshold = &((ml_torch_settings *)settings)->collection_threshold;
-  ML_TRY(parse_real(value, threshold));
+static ml_status set_large_segment(void *state, char *value) {
+  ML_TRY(require_version(state, 2, 11));
+  return parse_mebibytes(state, value, ML_TORCH_LEAST_WITH_OWN_SEGMENT + ML_MIB,
+                         &settings_of(state)->large_segment);
+}
+
+static ml_status set_divisions(void *state, char *value) {
+  return ml_torch_parse_divisions(value, settings_of(state)->divisions);
+}
+
+static ml_status set_collection_threshold(void *state, char *value) {
+  double *threshold = &settings_of(state)->collection_threshold;
+  ML_TRY(ml_torch_parse_real(value, threshold));
   if (*threshold > 0 && *threshold < 1) return ML_OK;
   return ml_fail(ML_INVALID_ARGUMENT, "must be above 0 and below 1, not %s", value);
 }
 
-static ml_status set_fraction(void *settings, char *value) {
-  double *fraction = &((ml_torch_settings *)settings)->fraction;
-  ML_TRY(parse_real(value, fraction));
-  if (*fraction >= 0 && *fraction <= 1) return ML_OK;
+static ml_status set_fraction(void *state, char *value) {
+  ml_torch_settings *settings = settings_of(state);
+  ML_TRY(ml_torch_parse_real(value, &settings->fraction));
+  settings->option_fraction = settings->fraction;
+  if (settings->fraction >= 0 && settings->fraction <= 1) return ML_OK;
   return ml_fail(ML_INVALID_ARGUMENT, "must be from 0 to 1, not %s", value);
 }
 
-static ml_status parse_power_of_two(const char *text, uint64_t *count) {
-  ML_TRY(parse_count(text, count));
-  if (ml_is_power_of_two(*count)) return ML_OK;
-  return ml_fail(ML_INVALID_ARGUMENT, "%s is not a power of two", text);
+static ml_status set_rejection(void *state, char *value) {
+  ML_TRY(require_version(state, 2, 12));
+  return ml_torch_parse_switch(value, &settings_of(state)->rejects_early);
 }
 
-static void fill(uint64_t *divisions, uint64_t from, uint64_t to, uint64_t value) {
-  for (uint64_t i = from; i < to; i++) divisions[i] = value;
+static ml_status set_expandable(void *state, char *value) {
+  return ml_torch_parse_switch(value, &settings_of(state)->is_expandable);
 }
 
-/* "K:V" sets the interval at K MiB, and the first such item also all below it. ">:V" sets all above
- * the last K. Intervals between two keys are left alone. */
-static ml_status set_division_list(uint64_t *divisions, char *items) {
-  uint64_t last = 0;
-  bool is_first = true;
-  for (char *value; (value = strsep(&items, ","));) {
-    const char *key = strsep(&value, ":");
-    if (!*key && !value && !items) break;
-    if (!value) return ml_fail(ML_INVALID_ARGUMENT, "'%s' is not of the form size:divisions", key);
-    uint64_t count, mebibytes;
-    ML_TRY(parse_count(value, &count));
-    if (count != 0) ML_TRY(parse_power_of_two(value, &count));
-
-    if (strcmp(key, ">") == 0) {
-      fill(divisions, last + 1, ML_TORCH_INTERVALS, count);
-      continue;
-    }
-    ML_TRY(parse_power_of_two(key, &mebibytes));
-    last = ml_min(ml_log2(mebibytes), ML_TORCH_INTERVALS - 1);
-    fill(divisions, is_first ? 0 : last, last + 1, count);
-    is_first = false;
-  }
+static ml_status set_reserve(void *state, char *value) {
+  ML_TRY(require_version(state, 2, 15));
+  if (strpbrk(value, ":[]")) return ml_fail(ML_INVALID_ARGUMENT, "'%s' is not one value", value);
+  ml_torch_settings *settings = settings_of(state);
+  settings->has_ignored_reserve |= !ml_torch_parse_reserve(value, &settings->reserve);
   return ML_OK;
 }
 
-static ml_status set_divisions(void *settings, char *value) {
-  uint64_t *divisions = ((ml_torch_settings *)settings)->divisions;
-  if (*value == '[') {
-    char *end = value + strlen(value) - 1;
-    if (*end != ']') return ml_fail(ML_INVALID_ARGUMENT, "the list does not end with ']'");
-    *end = '\0';
-    return set_division_list(divisions, value + 1);
-  }
-  uint64_t count;
-  ML_TRY(parse_power_of_two(value, &count));
-  fill(divisions, 0, ML_TORCH_INTERVALS, count);
-  return ML_OK;
+static ml_status check_reserve_by_class(void *state, char *value) {
+  ML_TRY(require_version(state, 2, 15));
+  settings_of(state)->has_reserve_by_class = true;
+  return ml_torch_check_classes(value);
 }
 
-static ml_status refuse(void *settings, char *value) {
-  (void)settings;
+static ml_status check_backend(void *state, char *value) {
+  (void)state;
+  if (strcmp(value, "native") == 0) return ML_OK;
   return ml_fail(ML_NOT_SUPPORTED, "memlab does not model this setting (given %s)", value);
 }
 
-static ml_status check_switch(void *settings, char *value) {
-  (void)settings;
-  if (strcmp(value, "True") == 0 || strcmp(value, "False") == 0) return ML_OK;
-  return ml_fail(ML_INVALID_ARGUMENT, "must be True or False, not %s", value);
+static ml_status check_switch(void *state, char *value) {
+  (void)state;
+  return ml_torch_parse_switch(value, &(bool){false});
 }
 
-static ml_status check_register_threads(void *settings, char *value) {
-  (void)settings;
+static ml_status check_register_threads(void *state, char *value) {
+  (void)state;
   uint64_t count;
-  ML_TRY(parse_power_of_two(value, &count));
+  ML_TRY(ml_torch_parse_power_of_two(value, &count));
   if (count <= MOST_REGISTER_THREADS) return ML_OK;
   return ml_fail(ML_INVALID_ARGUMENT, "must be %d or less, not %s", MOST_REGISTER_THREADS, value);
 }
 
-static ml_status check_pinned_reserve(void *settings, char *value) {
-  (void)settings;
+static ml_status check_pinned_reserve(void *state, char *value) {
+  (void)state;
   uint64_t count;
-  ML_TRY(parse_count(value, &count));
+  ML_TRY(ml_torch_parse_count(value, &count));
   return count > 0 ? ML_OK : ml_fail(ML_INVALID_ARGUMENT, "must be 1 or more, not %s", value);
 }
 
-static ml_status set_expandable_segments(void *settings, char *value) {
-  ((ml_torch_settings *)settings)->is_expandable = strcmp(value, "True") == 0;
-  return check_switch(settings, value);
+static ml_status check_pinned_catch_all(void *state, char *value) {
+  ML_TRY(require_version(state, 2, 12));
+  return check_switch(state, value);
 }
 
-static ml_status set_backend(void *settings, char *value) {
-  return strcmp(value, "native") == 0 ? ML_OK : refuse(settings, value);
+static ml_status check_pinned_maximum(void *state, char *value) {
+  ML_TRY(require_version(state, 2, 13));
+  return ml_torch_parse_count(value, &(uint64_t){0});
 }
+
+static const ml_option options[] = {
+    {"version", set_version},
+    {"max_split_size_mb", set_max_split},
+    {"max_non_split_rounding_mb", set_max_non_split_rounding},
+    {"large_segment_size_mb", set_large_segment},
+    {"roundup_power2_divisions", set_divisions},
+    {"garbage_collection_threshold", set_collection_threshold},
+    {"per_process_memory_fraction", set_fraction},
+    {"throw_on_cudamalloc_oom", set_rejection},
+    {"expandable_segments", set_expandable},
+    {"expandable_segments_reserve", set_reserve},
+    {"expandable_segments_reserve_by_class", check_reserve_by_class},
+    {"backend", check_backend},
+    /* These concern locks, pinned host memory and graph capture, and change no decision here. */
+    {"release_lock_on_cudamalloc", check_switch},
+    {"release_lock_on_hipmalloc", check_switch},
+    {"pinned_use_cuda_host_register", check_switch},
+    {"pinned_use_hip_host_register", check_switch},
+    {"pinned_use_background_threads", check_switch},
+    {"pinned_num_register_threads", check_register_threads},
+    {"pinned_reserve_segment_size_mb", check_pinned_reserve},
+    {"pinned_free_catch_all", check_pinned_catch_all},
+    {"pinned_max_round_threshold_mb", check_pinned_maximum},
+    {"pinned_max_cached_size_mb", check_pinned_maximum},
+    {"graph_capture_record_stream_reuse", check_switch},
+};
 
 static ml_status check_commas(const char *text) {
   for (char previous = ','; *text; text++) {
@@ -153,30 +179,31 @@ static ml_status check_commas(const char *text) {
   return ML_OK;
 }
 
-ml_status ml_torch_parse_settings(const char *text, ml_torch_settings *settings) {
-  static const ml_option options[] = {
-      {"max_split_size_mb", set_max_split},
-      {"max_non_split_rounding_mb", set_max_non_split_rounding},
-      {"roundup_power2_divisions", set_divisions},
-      {"expandable_segments", set_expandable_segments},
-      {"backend", set_backend},
-      {"garbage_collection_threshold", set_collection_threshold},
-      {"per_process_memory_fraction", set_fraction},
-      /* These concern locks, pinned host memory and graph capture, and change no decision here. */
-      {"release_lock_on_cudamalloc", check_switch},
-      {"release_lock_on_hipmalloc", check_switch},
-      {"pinned_use_cuda_host_register", check_switch},
-      {"pinned_use_hip_host_register", check_switch},
-      {"pinned_use_background_threads", check_switch},
-      {"pinned_num_register_threads", check_register_threads},
-      {"pinned_reserve_segment_size_mb", check_pinned_reserve},
-      {"graph_capture_record_stream_reuse", check_switch},
+static ml_status read_options(const char *text, reading *state) {
+  state->settings = (ml_torch_settings){
+      .version = state->version,
+      .large_segment = DEFAULT_LARGE_SEGMENT,
+      .max_split = ML_TORCH_NO_MAX_SPLIT,
+      .max_non_split_rounding = state->least_split,
+      .fraction = 1,
+      .option_fraction = 1,
   };
+  return ml_parse_options(ml_pytorch_policy.name, text, options, ML_COUNT_OF(options), state);
+}
+
+static ml_torch_version version_meant(const reading *first) {
+  if (first->settings.version != ANY_VERSION) return first->settings.version;
+  return first->has_newer_option ? ML_TORCH_NEWEST : ML_TORCH_OLDEST;
+}
+
+ml_status ml_torch_parse_settings(const char *text, ml_torch_settings *settings) {
   ML_TRY(check_commas(text));
-  *settings = (ml_torch_settings){.max_split = ML_TORCH_NO_MAX_SPLIT,
-                                  .max_non_split_rounding = LEAST_MEBIBYTES * ML_MIB,
-                                  .fraction = 1};
-  return ml_parse_options(ml_pytorch_policy.name, text, options, ML_COUNT_OF(options), settings);
+  reading first = {.version = ANY_VERSION};
+  ML_TRY(read_options(text, &first));
+  reading second = {.version = version_meant(&first), .least_split = first.settings.large_segment};
+  ML_TRY(read_options(text, &second));
+  *settings = second.settings;
+  return ML_OK;
 }
 
 uint64_t ml_torch_round_size(const ml_torch_settings *settings, uint64_t bytes) {
@@ -189,30 +216,6 @@ uint64_t ml_torch_round_size(const ml_torch_settings *settings, uint64_t bytes) 
 
 bool ml_torch_places_alike(const ml_torch_settings *a, const ml_torch_settings *b) {
   return a->is_expandable == b->is_expandable && a->max_split == b->max_split &&
+         a->large_segment == b->large_segment &&
          memcmp(a->divisions, b->divisions, sizeof a->divisions) == 0;
-}
-
-const char *ml_torch_warning(const ml_torch_settings *settings, size_t index) {
-  bool collects = settings->collection_threshold > 0;
-  uint64_t most_divisions = 0;
-  for (size_t i = 0; i < ML_TORCH_INTERVALS; i++)
-    most_divisions = ml_max(most_divisions, settings->divisions[i]);
-
-  const struct {
-    bool applies;
-    const char *text;
-  } warnings[] = {
-      {collects && settings->fraction >= 1,
-       "garbage_collection_threshold has no effect without a memory fraction below 1"},
-      {collects && settings->is_expandable,
-       "garbage_collection_threshold has no effect with expandable_segments"},
-      {settings->max_non_split_rounding != LEAST_MEBIBYTES * ML_MIB &&
-           settings->max_split == ML_TORCH_NO_MAX_SPLIT,
-       "max_non_split_rounding_mb has no effect without max_split_size_mb"},
-      {most_divisions == 1, "roundup_power2_divisions has no effect with 1 division"},
-      {settings->has_ignored_unit, "a unit after a number has no effect: PyTorch reads it as MiB"},
-  };
-  for (size_t i = 0; i < ML_COUNT_OF(warnings); i++)
-    if (warnings[i].applies && index-- == 0) return warnings[i].text;
-  return NULL;
 }

@@ -1,24 +1,40 @@
-/* PYTORCH_CUDA_ALLOC_CONF, as PyTorch 2.10 reads it. */
+/* PYTORCH_CUDA_ALLOC_CONF, as PyTorch reads it, and memlab's own option `version`. */
 #ifndef ML_POOL_POLICY_PYTORCH_SETTINGS_H
 #define ML_POOL_POLICY_PYTORCH_SETTINGS_H
 
 #include "core/numbers.h"
 #include "memlab/status.h"
+#include "pool/policy/pytorch/versions.h"
 
 #define ML_TORCH_MIN_BLOCK 512
 #define ML_TORCH_LARGEST_SMALL ML_MIB
+#define ML_TORCH_LEAST_WITH_OWN_SEGMENT (10 * ML_MIB)
 #define ML_TORCH_NO_MAX_SPLIT UINT64_MAX
 
 /* Interval i starts at 2^i MiB. The first also serves all below it, the last all above. */
 enum { ML_TORCH_INTERVALS = 16 };
 
+/* The addresses of an expandable segment, in GiB or as a share of the device. */
+typedef struct ml_torch_reserve {
+  double amount; /* 0 for the usual. */
+  bool is_in_gibibytes;
+} ml_torch_reserve;
+
 typedef struct ml_torch_settings {
+  ml_torch_version version;
+  uint64_t large_segment;          /* Which mid-sized blocks share; also the large pool's page. */
   uint64_t max_split;              /* Blocks this large are oversize, and never cut. */
   uint64_t max_non_split_rounding; /* How much too large an oversize block may be. */
   uint64_t divisions[ML_TORCH_INTERVALS];
   double collection_threshold; /* 0 for none. */
-  double fraction;
+  double fraction;             /* The one in force: a program may override the option's. */
+  double option_fraction;
+  ml_torch_reserve reserve;
   bool is_expandable;
+  bool rejects_early; /* throw_on_cudamalloc_oom */
+
+  /* Only for warnings. */
+  bool has_ignored_reserve, has_reserve_by_class;
   bool has_ignored_unit; /* A number of mebibytes was followed by letters. */
 } ml_torch_settings;
 
