@@ -1,0 +1,63 @@
+"""The workloads and settings under which memlab is compared with PyTorch."""
+
+from dataclasses import dataclass
+
+GIB = 1 << 30
+
+ROOMY = 80 * GIB
+
+# Each workload, with a capacity that is too small for it.
+TIGHT = {
+    "train": 5 * GIB,
+    "serve": 2 * GIB,
+    "random": 3 * GIB,
+    "boundary": 2 * GIB,
+    "streams": 1 * GIB,
+    "pressure": 2 * GIB,
+    "pools": 2 * GIB,
+    "turnover": 2 * GIB,
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    options: str
+    fraction: float | None = None
+    since: int = 10  # The first release that has all its options: 10 for 2.10.
+
+
+EXPANDABLE = "expandable_segments:True"
+COLLECTING = "garbage_collection_threshold:0.6"
+REJECTING = "throw_on_cudamalloc_oom:True"
+
+SETTINGS = [
+    Setting(""),
+    Setting("max_split_size_mb:20"),
+    Setting("max_split_size_mb:128,max_non_split_rounding_mb:64"),
+    Setting("roundup_power2_divisions:4"),
+    Setting("max_split_size_mb:128,roundup_power2_divisions:[4:2,64:8,>:4]"),
+    Setting("per_process_memory_fraction:0.8"),
+    Setting("per_process_memory_fraction:0.3", fraction=0.9),
+    Setting(COLLECTING, fraction=1),
+    Setting(COLLECTING, fraction=0.95),
+    Setting("garbage_collection_threshold:0.02,per_process_memory_fraction:0.9"),
+    Setting(f"{COLLECTING},max_split_size_mb:64", fraction=0.9),
+    Setting(EXPANDABLE),
+    Setting(f"{EXPANDABLE},max_split_size_mb:64"),
+    Setting(f"{EXPANDABLE},{COLLECTING},roundup_power2_divisions:8", fraction=0.9),
+    Setting("large_segment_size_mb:64", since=11),
+    Setting("max_split_size_mb:11,large_segment_size_mb:11", since=11),
+    Setting(f"{EXPANDABLE},large_segment_size_mb:12", since=11),
+    Setting(REJECTING, since=12),
+    Setting(f"{REJECTING},{EXPANDABLE},per_process_memory_fraction:0.7", fraction=0.9, since=12),
+    Setting(f"{REJECTING},{COLLECTING},per_process_memory_fraction:0.9", since=12),
+    Setting(f"{EXPANDABLE},expandable_segments_reserve:0.05", since=15),
+    Setting(f"{EXPANDABLE},expandable_segments_reserve:0.5G", fraction=0.9, since=15),
+]
+
+
+def settings_for(workload: str, version: str) -> list[Setting]:
+    minor = int(version.partition(".")[2])
+    known = [setting for setting in SETTINGS if setting.since <= minor]
+    # PyTorch can crash or hang once a pool with expandable segments is released.
+    return [each for each in known if workload != "turnover" or EXPANDABLE not in each.options]
