@@ -6,7 +6,7 @@ static const struct {
   const char *name;
   ml_status (*read)(ml_input *input, ml_trace *trace);
 } readers[] = {
-
+    [ML_FORMAT_SNAPSHOT] = {"snapshot", ml_read_snapshot},
     [ML_FORMAT_RMM] = {"rmm", ml_read_rmm_log},
     [ML_FORMAT_TRACE] = {"trace", ml_read_text_trace},
 };
@@ -14,7 +14,6 @@ static const struct {
 static ml_status read_input(ml_input *input, ml_trace **trace) {
   ml_format format;
   ML_TRY(ml_identify(input, &format));
-  if (!readers[format].read) return ml_input_fail(input, 0, "snapshots cannot be read yet");
   ML_TRY(ml_trace_create(readers[format].name, NULL, trace));
   ML_TRY(readers[format].read(input, *trace));
   return ml_input_skip_rest(input);

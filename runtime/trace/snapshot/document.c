@@ -1,0 +1,140 @@
+/* Loading a snapshot's pickle. A container is condensed by its shape alone, as its place in the
+ * file is not known yet. One that is malformed is kept, since it may be under an unknown key. */
+#include "trace/snapshot/document.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+
+_Static_assert((int)WORD_KEY_COUNT <= ML_PICKLE_MOST_KEYS, "a dict can keep every key");
+
+static bool has_string(const ml_fields *fields, ml_word key) {
+  return ml_pickle_type_of(fields->of[key]) == ML_PICKLE_STRING;
+}
+
+static ml_status read_action_fields(const ml_fields *fields, ml_snapshot_event *event) {
+  if (event->action == WORD_snapshot) return ML_OK;
+  ML_TRY(ml_fields_require(fields, WORD_size));
+  ML_TRY(ml_fields_number(fields, WORD_size, &event->size));
+  bool is_failure = event->action == WORD_oom;
+  if (!is_failure) ML_TRY(ml_fields_require(fields, WORD_addr));
+  ML_TRY(ml_fields_number(fields, is_failure ? WORD_device_free : WORD_addr, &event->address));
+  ML_TRY(ml_fields_stream(fields, &event->stream));
+  ML_TRY(ml_fields_pool(fields, WORD_pool_id, &event->pool));
+  return ml_fields_stack(fields, &event->stack);
+}
+
+static ml_status condense_event(const ml_fields *fields, ml_pickle_value *condensed) {
+  ML_TRY(ml_fields_require(fields, WORD_action));
+  ML_TRY(ml_fields_expect(fields, WORD_action, ML_PICKLE_STRING));
+  uint64_t action = ml_pickle_payload(fields->of[WORD_action]);
+  bool is_known = action >= WORD_alloc && action <= WORD_snapshot;
+  ml_snapshot_event event = {.address = is_known ? 0 : fields->of[WORD_action],
+                             .time_us = ML_NO_TIME,
+                             .offset = fields->offset & UINT64_MAX >> 8,
+                             .action = (uint8_t)(is_known ? action : WORD_action),
+                             .pool = ML_NO_POOL};
+  if (is_known) ML_TRY(ml_fields_time(fields, &event.time_us));
+  if (is_known) ML_TRY(read_action_fields(fields, &event));
+
+  ml_document *document = fields->document;
+  ML_TRY(ml_array_reserve(&document->events, 1));
+  *condensed = ml_pickle_make(ML_CONDENSED_EVENT, document->events.count);
+  ml_array_push(&document->events, event);
+  return ML_OK;
+}
+
+static ml_status condense_frame(const ml_fields *fields, ml_pickle_value *condensed) {
+  ml_frame frame = {0};
+  ML_TRY(ml_fields_text(fields, WORD_filename, &frame.file));
+  ML_TRY(ml_fields_text(fields, WORD_name, &frame.name));
+  unsigned line_type = ml_pickle_type_of(fields->of[WORD_line]);
+  if (line_type == ML_PICKLE_NATURAL || line_type == ML_PICKLE_INTEGER)
+    frame.line = ml_pickle_integer(fields->of[WORD_line]);
+  uint32_t number;
+  ML_TRY(ml_trace_intern_frame(fields->document->trace, frame, &number));
+  *condensed = ml_pickle_make(ML_CONDENSED_FRAME, number);
+  return ML_OK;
+}
+
+static ml_status condense_dict(ml_document *document, ml_pickle_items items,
+                               ml_pickle_value *condensed) {
+  ml_fields fields;
+  ml_fields_spread(document, items, "an event", &fields);
+  /* Other dicts stay as they are, even if one of their unknown keys is an event's or a frame's. */
+  if (fields.of[WORD_segments] || fields.of[WORD_blocks] || fields.of[WORD_state] ||
+      fields.of[WORD_stage])
+    return ML_OK;
+  if (fields.of[WORD_action] && fields.of[WORD_size]) {
+    ml_status status = condense_event(&fields, condensed);
+    return status == ML_BAD_INPUT ? ML_OK : status;
+  }
+  bool is_frame = has_string(&fields, WORD_filename) && has_string(&fields, WORD_name);
+  return is_frame ? condense_frame(&fields, condensed) : ML_OK;
+}
+
+static ml_status condense_stack(ml_document *document, ml_pickle_items items,
+                                ml_pickle_value *condensed) {
+  if (items.count == 0 || ml_pickle_type_of(items.at[0]) != ML_CONDENSED_FRAME) return ML_OK;
+  ML_TRY(ml_array_reserve(&document->frames, items.count));
+  uint32_t *frames = document->frames.items;
+  for (size_t i = 0; i < items.count; i++) {
+    if (ml_pickle_type_of(items.at[i]) != ML_CONDENSED_FRAME) return ML_OK;
+    frames[i] = (uint32_t)ml_pickle_payload(items.at[i]);
+  }
+  uint32_t stack;
+  ML_TRY(ml_trace_intern_stack(document->trace, frames, items.count, &stack));
+  *condensed = ml_pickle_make(ML_CONDENSED_STACK, stack);
+  return ML_OK;
+}
+
+static ml_status condense(void *document, ml_pickle_type type, ml_pickle_items items,
+                          ml_pickle_value *condensed) {
+  if (type == ML_PICKLE_DICT) return condense_dict(document, items, condensed);
+  return type == ML_PICKLE_SEQUENCE ? condense_stack(document, items, condensed) : ML_OK;
+}
+
+ml_status ml_document_check_events(ml_document *document, ml_pickle_items items) {
+  ml_pickle_value *values = document->pickle.heap.items + (items.at - document->pickle.heap.items);
+  for (size_t i = 0; i < items.count; i++) {
+    if (ml_pickle_type_of(values[i]) == ML_CONDENSED_EVENT) continue;
+    ml_fields fields;
+    ML_TRY(ml_fields_open(document, values[i], "an event", items.offset, &fields));
+    ML_TRY(condense_event(&fields, &values[i]));
+  }
+  return ML_OK;
+}
+
+static ml_status reserve_number_zero(ml_numbering *numbering) {
+  ML_TRY(ml_array_reserve(&numbering->keys, 1));
+  ml_array_push(&numbering->keys, 0);
+  return ML_OK;
+}
+
+ml_status ml_document_load(ml_document *document) {
+  ML_TRY(reserve_number_zero(&document->streams));
+  ML_TRY(reserve_number_zero(&document->pools));
+  ml_pickle *pickle = &document->pickle;
+  *pickle = (ml_pickle){.key_count = WORD_KEY_COUNT, .condense = condense, .context = document};
+  for (ml_word word = 0; word < WORD_COUNT; word++) {
+    uint32_t number;
+    ML_TRY(ml_intern(&pickle->strings, ml_word_text(word), &number));
+  }
+  ML_TRY(ml_pickle_load(pickle, document->input));
+  document->items_left = ml_input_offset(document->input);
+  return ML_OK;
+}
+
+static void destroy_numbering(ml_numbering *numbering) {
+  ml_map_destroy(&numbering->numbers);
+  free(numbering->keys.items);
+}
+
+void ml_document_destroy(ml_document *document) {
+  ml_pickle_destroy(&document->pickle);
+  free(document->events.items);
+  destroy_numbering(&document->streams);
+  destroy_numbering(&document->pools);
+  ml_map_destroy(&document->texts);
+  free(document->frames.items);
+}

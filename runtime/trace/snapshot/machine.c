@@ -1,0 +1,175 @@
+#include "trace/snapshot/machine.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define NO_MEMO_INDEX SIZE_MAX
+
+void ml_machine_destroy(ml_pickle_machine *machine) {
+  free(machine->stack.items);
+  free(machine->memo.items);
+  free(machine->contents.items);
+  free(machine->marks.items);
+  free(machine->open.items);
+}
+
+static bool is_open(ml_pickle_value value) { return ml_pickle_type_of(value) == ML_PICKLE_OPEN; }
+
+static ml_open_container *container_of(const ml_pickle_machine *machine, ml_pickle_value value) {
+  return &machine->open.items[ml_pickle_payload(value)];
+}
+
+static ml_status require_values(const ml_pickle_machine *machine, size_t count) {
+  size_t floor = machine->marks.count ? machine->marks.items[machine->marks.count - 1] : 0;
+  if (machine->stack.count - floor >= count) return ML_OK;
+  return ml_fail(ML_BAD_INPUT, "the pickle is damaged: an opcode lacks its operands");
+}
+
+/* With one entry for each known key, looking into a dict costs little however large it was. */
+static void store_known_entries(ml_pickle *pickle, ml_pickle_items items) {
+  uint64_t seen = 0;
+  for (size_t end = items.count; end > 0; end -= 2) {
+    ml_pickle_value key = items.at[end - 2];
+    uint64_t number = ml_pickle_payload(key);
+    if (ml_pickle_type_of(key) != ML_PICKLE_STRING || number >= pickle->key_count ||
+        seen >> number & 1)
+      continue;
+    seen |= UINT64_C(1) << number;
+    ml_array_push(&pickle->heap, key);
+    ml_array_push(&pickle->heap, items.at[end - 1]);
+  }
+}
+
+static ml_status store(ml_pickle *pickle, ml_pickle_type type, ml_pickle_items items,
+                       ml_pickle_value *stored) {
+  ML_TRY(ml_array_reserve(&pickle->heap, 2 + items.count));
+  size_t start = pickle->heap.count;
+  pickle->heap.count += 2;
+  if (type == ML_PICKLE_DICT) store_known_entries(pickle, items);
+  if (type == ML_PICKLE_SEQUENCE)
+    for (size_t i = 0; i < items.count; i++) ml_array_push(&pickle->heap, items.at[i]);
+  pickle->heap.items[start] = items.offset;
+  pickle->heap.items[start + 1] = pickle->heap.count - start - 2;
+  *stored = ml_pickle_make(type, start);
+  return ML_OK;
+}
+
+/* Replaces an open container with its final value. */
+static ml_status seal(ml_pickle_machine *machine, ml_pickle_value *value) {
+  ml_open_container *container = container_of(machine, *value);
+  if (!container->sealed) {
+    bool is_last = container == machine->open.items + machine->open.count - 1;
+    size_t end = is_last ? machine->contents.count : container[1].first_item;
+    ml_pickle_items items = {machine->contents.items + container->first_item,
+                             end - container->first_item, container->offset};
+    ml_pickle *pickle = machine->pickle;
+    ML_TRY(pickle->condense(pickle->context, container->type, items, &container->sealed));
+    if (!container->sealed) ML_TRY(store(pickle, container->type, items, &container->sealed));
+
+    size_t index = container->memo_index;
+    if (index != NO_MEMO_INDEX && machine->memo.items[index] == *value)
+      machine->memo.items[index] = container->sealed;
+  }
+  *value = container->sealed;
+  return ML_OK;
+}
+
+ml_status ml_machine_push_float(ml_pickle_machine *machine, uint64_t bits) {
+  ml_pickle *pickle = machine->pickle;
+  ML_TRY(ml_array_reserve(&pickle->heap, 1));
+  ml_array_push(&pickle->heap, bits);
+  return ml_machine_push(machine, ml_pickle_make(ML_PICKLE_FLOAT, pickle->heap.count - 1));
+}
+
+ml_status ml_machine_mark(ml_pickle_machine *machine) {
+  ML_TRY(ml_array_reserve(&machine->marks, 1));
+  ml_array_push(&machine->marks, machine->stack.count);
+  return ML_OK;
+}
+
+ml_status ml_machine_unmark(ml_pickle_machine *machine, size_t *count) {
+  if (machine->marks.count == 0)
+    return ml_fail(ML_BAD_INPUT, "the pickle is damaged: an opcode lacks its mark");
+  *count = machine->stack.count - machine->marks.items[--machine->marks.count];
+  return ML_OK;
+}
+
+ml_status ml_machine_pop(ml_pickle_machine *machine, size_t count, const ml_pickle_value **values) {
+  ML_TRY(require_values(machine, count));
+  machine->stack.count -= count;
+  ml_pickle_value *popped = machine->stack.items + machine->stack.count;
+  *values = popped;
+
+  const ml_open_container *lowest = NULL;
+  for (size_t i = 0; i < count; i++) {
+    if (!is_open(popped[i])) continue;
+    if (!lowest) lowest = container_of(machine, popped[i]);
+    ML_TRY(seal(machine, &popped[i]));
+  }
+  if (lowest) {
+    machine->contents.count = lowest->first_item;
+    machine->open.count = (size_t)(lowest - machine->open.items);
+  }
+  return ML_OK;
+}
+
+/* Only the last open container can grow, and popping what is above one makes it the last. */
+static ml_status move_to_contents(ml_pickle_machine *machine, size_t count) {
+  if (count == 0) return ML_OK;
+  const ml_pickle_value *values;
+  ML_TRY(ml_machine_pop(machine, count, &values));
+  ML_TRY(ml_array_reserve(&machine->contents, count));
+  memcpy(machine->contents.items + machine->contents.count, values, count * sizeof *values);
+  machine->contents.count += count;
+  return ML_OK;
+}
+
+ml_status ml_machine_open(ml_pickle_machine *machine, ml_pickle_type type, size_t count,
+                          uint64_t offset) {
+  ML_TRY(move_to_contents(machine, count));
+  ML_TRY(ml_array_reserve(&machine->open, 1));
+  ml_array_push(&machine->open, ((ml_open_container){.offset = offset,
+                                                     .first_item = machine->contents.count - count,
+                                                     .memo_index = NO_MEMO_INDEX,
+                                                     .type = type}));
+  return ml_machine_push(machine, ml_pickle_make(ML_PICKLE_OPEN, machine->open.count - 1));
+}
+
+ml_status ml_machine_extend(ml_pickle_machine *machine, ml_pickle_type type, size_t count) {
+  ML_TRY(require_values(machine, count + 1));
+  ml_pickle_value target = machine->stack.items[machine->stack.count - count - 1];
+  if (!is_open(target) || container_of(machine, target)->type != type)
+    return ml_fail(ML_BAD_INPUT, "the pickle is damaged: it adds items to what cannot take them");
+  if (container_of(machine, target)->sealed)
+    return ml_fail(ML_BAD_INPUT, "not a snapshot: the pickle has a container that contains itself");
+  if (type == ML_PICKLE_DICT && count % 2 != 0)
+    return ml_fail(ML_BAD_INPUT, "the pickle is damaged: a key has no value");
+  return move_to_contents(machine, count);
+}
+
+ml_status ml_machine_remember(ml_pickle_machine *machine, size_t index) {
+  ML_TRY(require_values(machine, 1));
+  while (machine->memo.count <= index) {
+    ML_TRY(ml_array_reserve(&machine->memo, 1));
+    ml_array_push(&machine->memo, ML_PICKLE_ABSENT);
+  }
+  ml_pickle_value value = machine->stack.items[machine->stack.count - 1];
+  if (is_open(value)) {
+    /* Sealing updates one entry, so a second must not need it. */
+    ml_open_container *container = container_of(machine, value);
+    if (container->memo_index == NO_MEMO_INDEX)
+      container->memo_index = index;
+    else
+      ML_TRY(seal(machine, &value));
+  }
+  machine->memo.items[index] = value;
+  return ML_OK;
+}
+
+ml_status ml_machine_recall(ml_pickle_machine *machine, size_t index) {
+  ml_pickle_value value = index < machine->memo.count ? machine->memo.items[index] : 0;
+  if (!value)
+    return ml_fail(ML_BAD_INPUT, "the pickle is damaged: its memo has no entry %zu", index);
+  if (is_open(value)) ML_TRY(seal(machine, &value));
+  return ml_machine_push(machine, value);
+}

@@ -1,0 +1,56 @@
+/* The stack, marks and memo that a pickle's opcodes work on.
+ *
+ * A container is *open* from its creation until it is put into another or read from the memo. Then
+ * it is *sealed*: condensed or moved to the heap, never to change again. Picklers go back to a
+ * sealed container only to make it contain itself, which is refused. Causes here name no byte. */
+#ifndef ML_TRACE_SNAPSHOT_MACHINE_H
+#define ML_TRACE_SNAPSHOT_MACHINE_H
+
+#include "core/error.h"
+#include "trace/snapshot/pickle.h"
+
+typedef struct ml_open_container {
+  uint64_t offset;
+  size_t first_item;      /* In `contents`. Its last is before the next container's first. */
+  size_t memo_index;      /* SIZE_MAX if it has none. */
+  ml_pickle_value sealed; /* 0 until then. */
+  ml_pickle_type type;
+} ml_open_container;
+
+typedef struct ml_pickle_machine {
+  ml_pickle *pickle;
+  ML_ARRAY(ml_pickle_value) stack, memo, contents;
+  ML_ARRAY(size_t) marks;           /* Heights of the stack. */
+  ML_ARRAY(ml_open_container) open; /* In the order that they have on the stack. */
+} ml_pickle_machine;
+
+void ml_machine_destroy(ml_pickle_machine *machine);
+
+static inline ml_status ml_machine_push(ml_pickle_machine *machine, ml_pickle_value value) {
+  ML_TRY(ml_array_reserve(&machine->stack, 1));
+  ml_array_push(&machine->stack, value);
+  return ML_OK;
+}
+
+ml_status ml_machine_push_float(ml_pickle_machine *machine, uint64_t bits);
+
+ml_status ml_machine_mark(ml_pickle_machine *machine);
+
+/* Removes the last mark, and counts the values that were above it. */
+ml_status ml_machine_unmark(ml_pickle_machine *machine, size_t *count);
+
+/* Removes the top `count` values, sealed. They last until the next push. */
+ml_status ml_machine_pop(ml_pickle_machine *machine, size_t count, const ml_pickle_value **values);
+
+/* Pushes a new container, into which the top `count` values move. */
+ml_status ml_machine_open(ml_pickle_machine *machine, ml_pickle_type type, size_t count,
+                          uint64_t offset);
+
+/* Moves the top `count` values into the container below them, which must be of this type. */
+ml_status ml_machine_extend(ml_pickle_machine *machine, ml_pickle_type type, size_t count);
+
+/* Copies the top of the stack to the memo, and an entry of the memo to the stack. */
+ml_status ml_machine_remember(ml_pickle_machine *machine, size_t index);
+ml_status ml_machine_recall(ml_pickle_machine *machine, size_t index);
+
+#endif

@@ -1,0 +1,30 @@
+/* A snapshot's allocator settings as an option string.
+ *
+ * It has the last string that was given to the allocator, and also the values of some settings,
+ * which are right where the two differ. Options that memlab does not know stay in the string. */
+#ifndef ML_TRACE_SNAPSHOT_OPTIONS_H
+#define ML_TRACE_SNAPSHOT_OPTIONS_H
+
+#include "trace/snapshot/document.h"
+
+enum { ML_LONGEST_OPTIONS = 4096 };
+
+typedef struct ml_option_text {
+  char text[ML_LONGEST_OPTIONS + 1024]; /* With room for each setting to be overridden. */
+} ml_option_text;
+
+/* The settings that a snapshot also has as values. */
+typedef struct ml_option_values {
+  ml_torch_settings torch; /* Only max_split and the rounding. */
+  double collection_threshold;
+  bool is_expandable;
+} ml_option_values;
+
+ml_status ml_read_options(const ml_fields *root, ml_option_text *options);
+
+void ml_options_make_expandable(ml_option_text *options);
+
+/* An option that is unknown or malformed leaves the default. */
+ml_option_values ml_option_values_of(const char *options);
+
+#endif

@@ -1,0 +1,92 @@
+/* The data in a Python pickle. Nothing in the file is ever looked up or called.
+ *
+ * A *value* is one word, which holds a small datum or the number of a larger one. As each container
+ * is completed it is offered to a *condenser*, which may put a record of its own in its place, also
+ * in the pickle's memo. So a million dicts never exist at once. */
+#ifndef ML_TRACE_SNAPSHOT_PICKLE_H
+#define ML_TRACE_SNAPSHOT_PICKLE_H
+
+#include "core/intern.h"
+#include "trace/input.h"
+#include "trace/span.h"
+
+typedef enum ml_pickle_type {
+  ML_PICKLE_ABSENT, /* So a value of 0 is no value. */
+  ML_PICKLE_NONE,
+  ML_PICKLE_BOOL,
+  ML_PICKLE_NATURAL, /* An integer from 0 to below 2^60. */
+  ML_PICKLE_INTEGER, /* Any other, of which the low 60 bits are kept. */
+  ML_PICKLE_FLOAT,
+  ML_PICKLE_STRING,   /* Its number in `strings`. */
+  ML_PICKLE_SEQUENCE, /* A list or a tuple. */
+  ML_PICKLE_DICT,
+  ML_PICKLE_OPAQUE,   /* Bytes or a set, whose contents are dropped. */
+  ML_PICKLE_OPEN,     /* Only while loading: a container that may get more items. */
+  ML_PICKLE_CONDENSED /* This and the rest, up to 15, are the condenser's. */
+} ml_pickle_type;
+
+typedef uint64_t ml_pickle_value;
+
+enum { ML_PICKLE_TYPE_BITS = 4, ML_PICKLE_MOST_KEYS = 64 };
+
+static inline ml_pickle_value ml_pickle_make(unsigned type, uint64_t payload) {
+  return payload << ML_PICKLE_TYPE_BITS | type;
+}
+
+static inline unsigned ml_pickle_type_of(ml_pickle_value value) {
+  return value & ((1U << ML_PICKLE_TYPE_BITS) - 1);
+}
+
+static inline uint64_t ml_pickle_payload(ml_pickle_value value) {
+  return value >> ML_PICKLE_TYPE_BITS;
+}
+
+/* A dict's items are its keys and values by turns. */
+typedef struct ml_pickle_items {
+  const ml_pickle_value *at;
+  size_t count;
+  uint64_t offset; /* Where the container starts in the file. */
+} ml_pickle_items;
+
+/* Leaves `condensed` alone to have the container kept as it is. */
+typedef ml_status ml_pickle_condenser(void *context, ml_pickle_type type, ml_pickle_items items,
+                                      ml_pickle_value *condensed);
+
+typedef struct ml_pickle {
+  /* The caller may number strings beforehand. The first `key_count` of them, at most
+   * ML_PICKLE_MOST_KEYS, are the only keys that a dict keeps. */
+  ml_interner strings;
+  size_t key_count;
+  ml_pickle_condenser *condense;
+  void *context;
+
+  ML_ARRAY(uint64_t) heap; /* Floats, and containers as an offset, a count and the items. */
+  ml_pickle_value root;
+} ml_pickle;
+
+/* Reads up to the STOP opcode. A fault is ML_BAD_INPUT with its byte. */
+ml_status ml_pickle_load(ml_pickle *pickle, ml_input *input);
+void ml_pickle_destroy(ml_pickle *pickle);
+
+/* Of a sequence or a dict. While loading, they last only until the condenser returns. */
+static inline ml_pickle_items ml_pickle_items_of(const ml_pickle *pickle, ml_pickle_value value) {
+  const uint64_t *words = pickle->heap.items + ml_pickle_payload(value);
+  return (ml_pickle_items){.offset = words[0], .count = words[1], .at = words + 2};
+}
+
+static inline const char *ml_pickle_string(const ml_pickle *pickle, ml_pickle_value value) {
+  return pickle->strings.strings.items[ml_pickle_payload(value)];
+}
+
+double ml_pickle_float(const ml_pickle *pickle, ml_pickle_value value);
+
+/* An integer of either type. Both -1 and 2^64 - 1 give UINT64_MAX. */
+static inline uint64_t ml_pickle_integer(ml_pickle_value value) {
+  bool is_negative = ml_pickle_type_of(value) == ML_PICKLE_INTEGER && value >> 63;
+  return ml_pickle_payload(value) | (is_negative ? ~ml_pickle_payload(UINT64_MAX) : 0);
+}
+
+/* A string as a message may show it. */
+ml_excerpt ml_pickle_excerpt(const ml_pickle *pickle, ml_pickle_value value);
+
+#endif

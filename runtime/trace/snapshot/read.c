@@ -1,0 +1,146 @@
+/* Reading a PyTorch memory snapshot. gpu.h tells how. */
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+#include "trace/formats.h"
+#include "trace/snapshot/gpu.h"
+#include "trace/snapshot/options.h"
+
+enum { MOST_UNKNOWN_ACTIONS = 8 };
+
+typedef struct reader {
+  ml_document document;
+  ml_gpu gpus[ML_MOST_GPUS];
+  ml_option_text options;
+  uint64_t epoch_us;
+  ml_pickle_value unknown_actions[MOST_UNKNOWN_ACTIONS]; /* That have had their warning. */
+} reader;
+
+static ml_status open_root(ml_document *document, ml_fields *root) {
+  ml_pickle_value value = document->pickle.root;
+  if (ml_pickle_type_of(value) == ML_PICKLE_SEQUENCE) { /* From torch.cuda.memory_snapshot(). */
+    *root = (ml_fields){.document = document, .of = {[WORD_segments] = value}};
+    return ML_OK;
+  }
+  ML_TRY(ml_fields_open(document, value, "the pickled object", 0, root));
+  return ml_fields_require(root, WORD_segments);
+}
+
+static ml_status read_event_lists(reader *read, const ml_fields *root) {
+  ml_document *document = &read->document;
+  ml_pickle_items lists;
+  ML_TRY(ml_fields_list(root, WORD_device_traces, &lists));
+  for (size_t index = 0; index < lists.count; index++) {
+    ml_pickle_items events;
+    ML_TRY(ml_document_list(document, lists.at[index], "a GPU's events", lists.offset, &events));
+    if (events.count == 0) continue;
+    if (index >= ML_MOST_GPUS)
+      return ml_input_fail(document->input, events.offset,
+                           "events are on GPU %zu, but the last can be %d", index,
+                           ML_MOST_GPUS - 1);
+    ML_TRY(ml_document_check_events(document, events));
+    read->gpus[index].events = events;
+  }
+  return ML_OK;
+}
+
+static ml_status warn_of_action(reader *read, ml_pickle_value action) {
+  for (size_t i = 0; i < MOST_UNKNOWN_ACTIONS && read->unknown_actions[i] != action; i++) {
+    if (read->unknown_actions[i]) continue;
+    read->unknown_actions[i] = action;
+    return ml_trace_warn(read->document.trace, "events with the unknown action '%s' were ignored",
+                         ml_pickle_excerpt(&read->document.pickle, action).text);
+  }
+  return ML_OK;
+}
+
+static ml_status survey_events(reader *read, const ml_gpu *gpu, ml_track *track) {
+  uint64_t earliest = ML_NO_TIME;
+  for (size_t i = 0; i < gpu->events.count; i++) {
+    const ml_snapshot_event *event = ml_gpu_event(gpu, i);
+    earliest = ml_min(earliest, event->time_us);
+    if (event->action == WORD_action) ML_TRY(warn_of_action(read, event->address));
+  }
+  track->has_events = gpu->events.count > 0;
+  track->has_times = earliest != ML_NO_TIME;
+  if (track->has_times && gpu->annotations.count > 0)
+    earliest = ml_min(earliest, gpu->annotations.items[0].time_us);
+  read->epoch_us = ml_min(read->epoch_us, earliest);
+  return ML_OK;
+}
+
+static ml_status add_tracks(reader *read) {
+  ml_trace *trace = read->document.trace;
+  read->epoch_us = ML_NO_TIME;
+  for (uint32_t index = 0; index < ML_MOST_GPUS; index++) {
+    const ml_gpu *gpu = &read->gpus[index];
+    if (gpu->events.count == 0 && gpu->segments.count == 0) continue;
+    ml_track *track;
+    ML_TRY(ml_trace_add_track(trace, index, &track));
+    track->has_segments = true;
+    ML_TRY(ml_trace_intern_text(trace, "pytorch", &track->policy));
+    ML_TRY(survey_events(read, gpu, track));
+  }
+  trace->epoch_ns = read->epoch_us == ML_NO_TIME ? 0 : read->epoch_us * 1000;
+  return ML_OK;
+}
+
+static ml_status fill_track(reader *read, ml_track *track) {
+  ml_trace *trace = read->document.trace;
+  ml_gpu *gpu = &read->gpus[track->index];
+  gpu->track = track;
+  ML_TRY(ml_gpu_rewind(gpu));
+
+  ml_option_text options = read->options;
+  if (gpu->is_expandable) ml_options_make_expandable(&options);
+  ML_TRY(ml_trace_intern_text(trace, options.text, &track->options));
+  gpu->settings = ml_option_values_of(options.text).torch;
+
+  ML_TRY(ml_gpu_make_layout(gpu));
+  ML_TRY(ml_gpu_make_ops(gpu));
+  return ml_track_explain_releases(trace, track);
+}
+
+static ml_status read_all(reader *read) {
+  ml_document *document = &read->document;
+  ML_TRY(ml_document_load(document));
+  ml_fields root;
+  ml_pickle_items segments, annotations;
+  ML_TRY(open_root(document, &root));
+  ML_TRY(ml_read_options(&root, &read->options));
+  ML_TRY(ml_fields_list(&root, WORD_segments, &segments));
+  ML_TRY(ml_read_segments(document, segments, read->gpus));
+  ML_TRY(ml_fields_list(&root, WORD_external_annotations, &annotations));
+  ML_TRY(ml_read_annotations(document, annotations, read->gpus));
+  ML_TRY(read_event_lists(read, &root));
+
+  ML_TRY(add_tracks(read));
+  for (size_t i = 0; i < document->trace->tracks.count; i++)
+    ML_TRY(fill_track(read, &document->trace->tracks.items[i]));
+  return ML_OK;
+}
+
+static void destroy_gpu(ml_gpu *gpu) {
+  free(gpu->annotations.items);
+  ml_ranges_destroy(&gpu->segments);
+  free(gpu->blocks.items);
+  ml_map_destroy(&gpu->block_at);
+  free(gpu->hindsight);
+  free(gpu->known_sizes.items);
+  ml_map_destroy(&gpu->stream_numbers);
+  ml_map_destroy(&gpu->pool_numbers);
+}
+
+ml_status ml_read_snapshot(ml_input *input, ml_trace *trace) {
+  reader *read = calloc(1, sizeof *read);
+  if (!read) return ml_fail_no_host_memory();
+  read->document = (ml_document){.input = input, .trace = trace};
+  for (size_t index = 0; index < ML_MOST_GPUS; index++)
+    read->gpus[index].document = &read->document;
+  ml_status status = read_all(read);
+  for (size_t index = 0; index < ML_MOST_GPUS; index++) destroy_gpu(&read->gpus[index]);
+  ml_document_destroy(&read->document);
+  free(read);
+  return status;
+}

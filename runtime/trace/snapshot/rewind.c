@@ -1,0 +1,199 @@
+/* Undoing a GPU's events, newest first, to find the state that they started from.
+ *
+ * A free that was not completed at once waited for streams that the snapshot does not name. The
+ * frees that complete in one consecutive *run* are given one stand-in stream. Going backwards, a
+ * stand-in is taken at its run and is spare again once the oldest of those frees is undone, which
+ * needs the fewest of them. A contradiction is ML_CORRUPT until it is given its event. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+#include "trace/snapshot/gpu.h"
+
+enum { MOST_STAND_INS = (1 << 15) - 1 };
+
+typedef struct rewinder {
+  ml_gpu *gpu;
+  ML_ARRAY(size_t) waiting; /* For each stand-in: how many pending blocks it has. */
+  ML_ARRAY(uint16_t) spare;
+  uint16_t run; /* The stand-in of the run in hand, or 0. */
+} rewinder;
+
+static ml_status join_run(rewinder *rewind, ml_held_block *held) {
+  if (!rewind->run && rewind->spare.count > 0)
+    rewind->run = rewind->spare.items[--rewind->spare.count];
+  if (!rewind->run) {
+    if (rewind->waiting.count == MOST_STAND_INS)
+      return ml_fail(ML_CORRUPT, "more than %d runs of frees are pending", MOST_STAND_INS);
+    ML_TRY(ml_array_reserve(&rewind->waiting, 1));
+    ml_array_push(&rewind->waiting, 0);
+    rewind->run = (uint16_t)rewind->waiting.count;
+  }
+  rewind->waiting.items[rewind->run - 1]++;
+  held->stand_in = rewind->run;
+  return ML_OK;
+}
+
+static ml_status leave_run(rewinder *rewind, uint16_t stand_in) {
+  if (!stand_in || --rewind->waiting.items[stand_in - 1] > 0) return ML_OK;
+  ML_TRY(ml_array_reserve(&rewind->spare, 1));
+  ml_array_push(&rewind->spare, stand_in);
+  return ML_OK;
+}
+
+static ml_held_block *block_at(const ml_gpu *gpu, uint64_t address) {
+  uint32_t position = ml_map_get(&gpu->block_at, address);
+  return position == ML_MAP_NONE ? NULL : &gpu->blocks.items[position];
+}
+
+static ml_status forget_block(ml_gpu *gpu, ml_held_block *held) {
+  uint32_t position = ml_map_take(&gpu->block_at, held->block.address);
+  *held = gpu->blocks.items[--gpu->blocks.count];
+  if (position == gpu->blocks.count) return ML_OK;
+  return ml_map_put(&gpu->block_at, held->block.address, position);
+}
+
+/* A block shows which size class its segment serves. */
+static ml_status find_segment(const ml_gpu *gpu, const ml_snapshot_event *event, uint16_t *pool) {
+  ml_range *range = ml_ranges_find(&gpu->segments, event->address, 1);
+  if (!range) return ml_fail(ML_CORRUPT, "no segment has that address then");
+  if (!range->is_class_known) range->segment.is_large = event->size > ML_MIB;
+  range->is_class_known = true;
+  *pool = range->segment.pool;
+  return ML_OK;
+}
+
+static ml_status undo_alloc(ml_gpu *gpu, size_t position) {
+  const ml_snapshot_event *event = ml_gpu_event(gpu, position);
+  ml_held_block *held = block_at(gpu, event->address);
+  if (!held) return ml_fail(ML_CORRUPT, "the block is never freed, yet is not there later");
+  if (held->is_pending) return ml_fail(ML_CORRUPT, "the block is freed with no free_requested");
+  if (event->size == 0) return ml_fail(ML_CORRUPT, "it asks for no bytes");
+  ML_TRY(find_segment(gpu, event, &gpu->hindsight[position]));
+  if (held->block.size > 0) {
+    ML_TRY(ml_array_reserve(&gpu->known_sizes, 1));
+    ml_array_push(&gpu->known_sizes, ((struct ml_known_size){position, held->block.size}));
+  }
+  return forget_block(gpu, held);
+}
+
+static ml_status undo_free_requested(rewinder *rewind, size_t position) {
+  ml_gpu *gpu = rewind->gpu;
+  ml_held_block *held = block_at(gpu, ml_gpu_event(gpu, position)->address);
+  if (!held || !held->is_pending)
+    return ml_fail(ML_CORRUPT, "the free is never completed, yet the block is not pending later");
+  held->is_pending = false;
+  gpu->hindsight[position] = held->stand_in;
+  return leave_run(rewind, held->stand_in);
+}
+
+static bool is_completed_at_once(const ml_gpu *gpu, size_t position) {
+  const ml_snapshot_event *before = position > 0 ? ml_gpu_event(gpu, position - 1) : NULL;
+  return before && before->action == WORD_free_requested &&
+         before->address == ml_gpu_event(gpu, position)->address;
+}
+
+static ml_status undo_free_completed(rewinder *rewind, size_t position) {
+  ml_gpu *gpu = rewind->gpu;
+  const ml_snapshot_event *event = ml_gpu_event(gpu, position);
+  if (block_at(gpu, event->address))
+    return ml_fail(ML_CORRUPT, "the block is there later, with no alloc in between");
+  ml_held_block held = {.block = {.address = event->address, .requested = event->size},
+                        .offset = event->offset,
+                        .is_pending = true};
+  ML_TRY(find_segment(gpu, event, &held.block.pool));
+  if (!is_completed_at_once(gpu, position)) ML_TRY(join_run(rewind, &held));
+  gpu->hindsight[position] = held.stand_in;
+  return ml_gpu_hold(gpu, held);
+}
+
+static ml_status undo_growth(ml_gpu *gpu, size_t position) {
+  const ml_snapshot_event *event = ml_gpu_event(gpu, position);
+  const ml_range *range = ml_ranges_find(&gpu->segments, event->address, 1);
+  if (range) gpu->hindsight[position] = range->segment.pool;
+  return ml_ranges_remove(&gpu->segments, event->address, event->size);
+}
+
+/* What is left of the same expandable segment, if it touches the released stretch. */
+static const ml_range *find_remnant(const ml_gpu *gpu, const ml_snapshot_event *unmap) {
+  uint64_t sides[] = {unmap->address - 1, unmap->address + unmap->size};
+  for (size_t i = unmap->address == 0; i < ML_COUNT_OF(sides); i++) {
+    const ml_range *range = ml_ranges_find(&gpu->segments, sides[i], 1);
+    if (range && range->segment.is_expandable && range->segment.stream == unmap->stream)
+      return range;
+  }
+  return NULL;
+}
+
+/* The event does not give the size class, and in most snapshots not the pool. */
+static ml_status undo_release(ml_gpu *gpu, size_t position) {
+  const ml_snapshot_event *event = ml_gpu_event(gpu, position);
+  bool is_unmap = event->action == WORD_segment_unmap;
+  ml_older_segment segment = {.address = event->address,
+                              .size = event->size,
+                              .stream = event->stream,
+                              .is_large = is_unmap ? event->size % (20 * ML_MIB) == 0
+                                                   : event->size != 2 * ML_MIB,
+                              .is_expandable = is_unmap};
+  const ml_range *remnant = is_unmap ? find_remnant(gpu, event) : NULL;
+  if (remnant) {
+    segment.is_large = remnant->segment.is_large;
+    segment.pool = remnant->segment.pool;
+  }
+  if (event->pool != ML_NO_POOL) segment.pool = event->pool;
+  gpu->hindsight[position] = segment.pool;
+  return ml_ranges_add(&gpu->segments, (ml_range){.segment = segment});
+}
+
+static ml_status undo(rewinder *rewind, size_t position) {
+  ml_gpu *gpu = rewind->gpu;
+  const ml_snapshot_event *event = ml_gpu_event(gpu, position);
+  if (event->action != WORD_free_completed) rewind->run = 0;
+  gpu->is_expandable |= event->action == WORD_segment_map || event->action == WORD_segment_unmap;
+  switch (event->action) {
+  case WORD_alloc: return undo_alloc(gpu, position);
+  case WORD_free_requested: return undo_free_requested(rewind, position);
+  case WORD_free_completed: return undo_free_completed(rewind, position);
+  case WORD_segment_alloc:
+  case WORD_segment_map: return undo_growth(gpu, position);
+  case WORD_segment_free:
+  case WORD_segment_unmap: return undo_release(gpu, position);
+  case WORD_oom: gpu->hindsight[position] = event->pool == ML_NO_POOL ? 0 : event->pool; break;
+  default: break;
+  }
+  return ML_OK;
+}
+
+static ml_status blame_event(const ml_gpu *gpu, size_t position) {
+  const ml_snapshot_event *event = ml_gpu_event(gpu, position);
+  return ml_input_fail(gpu->document->input, event->offset,
+                       "event %zu of GPU %u, %s at 0x%" PRIx64 ", contradicts what follows it: %s",
+                       position, gpu->track->index, ml_word_text(event->action), event->address,
+                       ml_last_error_cause());
+}
+
+static ml_status undo_all(rewinder *rewind) {
+  ml_gpu *gpu = rewind->gpu;
+  /* Blocks that are still pending at the end form a run that never comes. */
+  for (size_t i = 0; i < gpu->blocks.count; i++)
+    if (gpu->blocks.items[i].is_pending) ML_TRY(join_run(rewind, &gpu->blocks.items[i]));
+  rewind->run = 0;
+
+  for (size_t position = gpu->events.count; position-- > 0;) {
+    ml_status status = undo(rewind, position);
+    if (status != ML_OK) return status == ML_CORRUPT ? blame_event(gpu, position) : status;
+  }
+  gpu->stand_in_count = rewind->waiting.count;
+  return ML_OK;
+}
+
+ml_status ml_gpu_rewind(ml_gpu *gpu) {
+  gpu->hindsight = calloc(gpu->events.count + 1, sizeof *gpu->hindsight);
+  if (!gpu->hindsight) return ml_fail_no_host_memory();
+  rewinder rewind = {.gpu = gpu};
+  ml_status status = undo_all(&rewind);
+  free(rewind.waiting.items);
+  free(rewind.spare.items);
+  return status;
+}
