@@ -101,7 +101,6 @@ static void add_op(maker *m, ml_op op) {
   if (m->track->has_times && coin(m)) m->time_ns += random_size(&m->seed, 50);
   op.time_ns = m->time_ns;
   op.stack = any_stack(m);
-  m->track->has_events = true;
   assert_ok(ml_track_append(m->track, op));
 }
 

@@ -171,7 +171,7 @@ TEST(older_memory_is_in_order_and_does_not_overlap) {
 TEST(version_1_is_read_as_it_always_was) {
   const ml_trace *trace = load_file(FIXTURE);
   assert_int_equal(trace->epoch_ns, 1700000000 * SECOND);
-  assert_int_equal(trace->tracks.count, 3);
+  assert_int_equal(trace->tracks.count, 4);
   const ml_track *track = &trace->tracks.items[0];
   assert_int_equal(track->capacity, 24 * GIB);
   assert_int_equal(track->stand_in_streams, 1);
@@ -325,7 +325,11 @@ TEST(figures_count_what_is_older_than_the_trace) {
   assert_ok(ml_trace_describe(trace, 2, &info));
   assert_int_equal(info.index, 5);
   assert_int_equal(info.history, ML_HISTORY_COMPLETE);
-  assert_status(ml_trace_describe(trace, 3, &info), ML_INVALID_ARGUMENT);
+
+  assert_ok(ml_trace_describe(trace, 3, &info));
+  assert_int_equal(info.history, ML_HISTORY_NONE);
+  assert_int_equal(info.final_requested_bytes, 512);
+  assert_status(ml_trace_describe(trace, 4, &info), ML_INVALID_ARGUMENT);
 }
 
 #define assert_requested(text, bytes)                                                              \

@@ -177,6 +177,6 @@ ml_status ml_draft_add_op(ml_draft *draft, ml_op *op, uint64_t line) {
   ML_TRY(apply(draft, op, line));
   bool is_of_mapping = op->kind == ML_OP_FREE && draft->blocks.items[op->block].is_mapping;
   if (draft->track->has_segments && !is_of_mapping) ML_TRY(ml_check_placement(&draft->layout, op));
-  draft->track->has_events = true;
+  draft->track->has_events = !draft->has_no_events;
   return ml_track_append(draft->track, *op);
 }

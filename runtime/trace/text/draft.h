@@ -19,6 +19,7 @@ typedef struct ml_open_scope {
 
 typedef struct ml_draft {
   ml_track *track;
+  bool has_no_events; /* Whatever ops it is given. */
   ML_ARRAY(ml_draft_block) blocks;
 
   /* The latest block to have each ID. Most files count up, and need no hashing. */

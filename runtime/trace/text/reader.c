@@ -22,19 +22,19 @@ typedef struct reader {
   bool has_content, has_no_devices;
 } reader;
 
-static ml_status add_device(reader *r, ml_track settings) {
+static ml_status add_device(reader *r, ml_device_line line) {
   ml_trace *trace = r->values.trace;
   if (r->has_no_devices) return ml_fail(ML_BAD_INPUT, "the trace line says no_devices");
   if (r->drafts.count == ML_MAX_DEVICES)
     return ml_fail(ML_BAD_INPUT, "a trace can have only %d devices", ML_MAX_DEVICES);
   ml_track *track;
   ML_TRY(ml_array_reserve(&r->drafts, 1));
-  ML_TRY(ml_trace_add_track(trace, settings.index, &track));
-  settings.streams = track->streams;
-  settings.pools = track->pools;
-  *track = settings;
+  ML_TRY(ml_trace_add_track(trace, line.track.index, &track));
+  line.track.streams = track->streams;
+  line.track.pools = track->pools;
+  *track = line.track;
 
-  ml_array_push(&r->drafts, (ml_draft){0});
+  ml_array_push(&r->drafts, (ml_draft){.has_no_events = line.has_no_events});
   for (size_t i = 0; i < r->drafts.count; i++) r->drafts.items[i].track = &trace->tracks.items[i];
   r->values.draft = &r->drafts.items[r->drafts.count - 1];
   return ML_OK;
@@ -42,24 +42,24 @@ static ml_status add_device(reader *r, ml_track settings) {
 
 static ml_status need_device(reader *r) {
   if (r->values.draft) return ML_OK;
-  ml_track settings = {0};
-  ML_TRY(ml_trace_intern_text(r->values.trace, ML_TEXT_POLICY, &settings.policy));
-  return add_device(r, settings);
+  ml_device_line line = {0};
+  ML_TRY(ml_trace_intern_text(r->values.trace, ML_TEXT_POLICY, &line.track.policy));
+  return add_device(r, line);
 }
 
 static ml_status read_device(reader *r) {
-  ml_track settings = {0};
-  ML_TRY(ml_read_fields(&r->values, &settings));
+  ml_device_line line = {0};
+  ML_TRY(ml_read_fields(&r->values, &line));
   for (size_t i = 0; i < r->drafts.count; i++) {
-    if (r->drafts.items[i].track->index != settings.index) continue;
+    if (r->drafts.items[i].track->index != line.track.index) continue;
     r->values.draft = &r->drafts.items[i];
     if (ml_span_is_empty(ml_span_take_word(&r->values.rest))) return ML_OK;
     return ml_fail(ML_BAD_INPUT, "device %" PRIu32 " has begun, so it is too late for its settings",
-                   settings.index);
+                   line.track.index);
   }
-  ML_TRY(ml_trace_intern_text(r->values.trace, ML_TEXT_POLICY, &settings.policy));
-  ML_TRY(ml_read_attributes(&r->values, &settings));
-  return add_device(r, settings);
+  ML_TRY(ml_trace_intern_text(r->values.trace, ML_TEXT_POLICY, &line.track.policy));
+  ML_TRY(ml_read_attributes(&r->values, &line));
+  return add_device(r, line);
 }
 
 static ml_status read_trace_line(reader *r) {

@@ -8,7 +8,7 @@
 #define OP(...) MEMBER(ml_op, __VA_ARGS__)
 #define TRACE(...) MEMBER(ml_trace_line, __VA_ARGS__)
 #define FRAME(...) MEMBER(ml_frame_line, __VA_ARGS__)
-#define DEVICE(...) MEMBER(ml_track, __VA_ARGS__)
+#define DEVICE(...) MEMBER(ml_device_line, __VA_ARGS__)
 #define STREAM(...) MEMBER(ml_stream_line, __VA_ARGS__)
 #define POOL(...) MEMBER(ml_pool_line, __VA_ARGS__)
 #define SEGMENT(...) MEMBER(ml_older_segment, __VA_ARGS__)
@@ -56,17 +56,20 @@ const ml_line_form ml_line_forms[ML_LINE_KINDS] = {
                        NO_ATTRIBUTES},
     [ML_LINE_STACK] = {"stack", {MEMBER(ml_stack_line, "ID", NUMBER, id)}, NO_ATTRIBUTES},
     [ML_LINE_DEVICE] = {"device",
-                        {DEVICE("INDEX", NUMBER, index)},
-                        ATTRIBUTES(
-                            DEVICE("name", TEXT, name), DEVICE("policy", TEXT, policy),
-                            DEVICE("options", TEXT, options), DEVICE("capacity", AMOUNT, capacity),
-                            DEVICE("estimated", FLAG, is_capacity_estimated),
-                            DEVICE("limit", AMOUNT, limit), DEVICE("overhead", AMOUNT, overhead),
-                            DEVICE("unified", FLAG, is_unified),
-                            DEVICE("has_events", FLAG, has_events),
-                            DEVICE("has_times", FLAG, has_times),
-                            DEVICE("has_segments", FLAG, has_segments),
-                            DEVICE("unmatched_frees", NUMBER, unmatched_frees))},
+                        {DEVICE("INDEX", NUMBER, track.index)},
+                        ATTRIBUTES(DEVICE("name", TEXT, track.name),
+                                   DEVICE("policy", TEXT, track.policy),
+                                   DEVICE("options", TEXT, track.options),
+                                   DEVICE("capacity", AMOUNT, track.capacity),
+                                   DEVICE("estimated", FLAG, track.is_capacity_estimated),
+                                   DEVICE("limit", AMOUNT, track.limit),
+                                   DEVICE("overhead", AMOUNT, track.overhead),
+                                   DEVICE("unified", FLAG, track.is_unified),
+                                   DEVICE("has_events", FLAG, track.has_events),
+                                   DEVICE("no_events", FLAG, has_no_events),
+                                   DEVICE("has_times", FLAG, track.has_times),
+                                   DEVICE("has_segments", FLAG, track.has_segments),
+                                   DEVICE("unmatched_frees", NUMBER, track.unmatched_frees))},
     [ML_LINE_STREAM] = {"stream",
                         {STREAM("ID", NUMBER, id)},
                         ATTRIBUTES(STREAM("handle", ADDRESS, handle),

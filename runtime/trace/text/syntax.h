@@ -49,8 +49,8 @@ typedef struct ml_line_form {
 typedef enum ml_line_kind {
   ML_LINE_TRACE = ML_OP_SEGMENT_UNMAP + 1,
   ML_LINE_FRAME,
-  ML_LINE_STACK,  /* Its record is its ID. The IDs of its frames follow. */
-  ML_LINE_DEVICE, /* An ml_track. */
+  ML_LINE_STACK, /* Its record is its ID. The IDs of its frames follow. */
+  ML_LINE_DEVICE,
   ML_LINE_STREAM,
   ML_LINE_POOL,
   ML_LINE_OLDER_SEGMENT, /* An ml_older_segment. */
@@ -73,6 +73,11 @@ typedef struct ml_frame_line {
 typedef struct ml_stack_line {
   uint64_t id;
 } ml_stack_line;
+
+typedef struct ml_device_line {
+  ml_track track;
+  bool has_no_events; /* Its ops only complete a state, as when a block is waiting to be freed. */
+} ml_device_line;
 
 typedef struct ml_stream_line {
   uint64_t id, handle;

@@ -120,13 +120,16 @@ static ml_status define_stack(writer *w, uint32_t stack) {
 }
 
 static void write_device(const writer *w) {
-  ml_track settings = *w->track, defaults = {0};
-  if (!ml_intern_find(&w->trace->symbols->texts, ML_TEXT_POLICY, &defaults.policy))
-    defaults.policy = UINT32_MAX;
-  if (settings.ops.count > 0) settings.has_events = false; /* The ops say so. */
-  if (w->trace->tracks.count > 1 || settings.index != 0 ||
-      has_attributes(ML_LINE_DEVICE, &settings, &defaults))
-    write_line(w, ML_LINE_DEVICE, &settings, &defaults);
+  ml_device_line line = {.track = *w->track}, defaults = {0};
+  if (!ml_intern_find(&w->trace->symbols->texts, ML_TEXT_POLICY, &defaults.track.policy))
+    defaults.track.policy = UINT32_MAX;
+  if (w->track->ops.count > 0) { /* Ops are events unless the line denies it. */
+    line.track.has_events = false;
+    line.has_no_events = !w->track->has_events;
+  }
+  if (w->trace->tracks.count > 1 || w->track->index != 0 ||
+      has_attributes(ML_LINE_DEVICE, &line, &defaults))
+    write_line(w, ML_LINE_DEVICE, &line, &defaults);
 }
 
 /* Whether a reader that met the handles in the ops would come to the same list of streams. */
