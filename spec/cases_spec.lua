@@ -50,6 +50,12 @@ describe("small survivors that pin a large segment (meta-pytorch/torchrec 4584)"
     assert.memory_stats(gpu, { peak_reserved_bytes = "77GiB" })
   end)
 
+  it("cost under a page with expandable segments", function()
+    local gpu = card("96GiB", "expandable_segments:True")
+    train(gpu)
+    assert.memory_stats(gpu, { peak_requested_bytes = "77GiB", peak_reserved_bytes = "78860MiB" })
+  end)
+
   it("cost one retry, and no failure, on an 80 GiB card", function()
     local gpu = card "80GiB"
     train(gpu)
@@ -59,8 +65,8 @@ describe("small survivors that pin a large segment (meta-pytorch/torchrec 4584)"
 end)
 
 describe("the order of two phases (pytorch/devlogs, June 2026)", function()
-  local function run(first, second)
-    local gpu = card "24GiB"
+  local function run(first, second, options)
+    local gpu = card("24GiB", options)
     allocate(gpu, unpack(first))
     gpu:free_all()
     allocate(gpu, unpack(second))
@@ -73,6 +79,12 @@ describe("the order of two phases (pytorch/devlogs, June 2026)", function()
 
   it("wastes nothing when the larger ones do", function()
     assert.memory_stats(run({ 4, "32MiB" }, { 8, "16MiB" }), { reserved_bytes = "128MiB" })
+  end)
+
+  it("makes no difference with expandable segments", function()
+    local smaller, larger, options = { 8, "16MiB" }, { 4, "32MiB" }, "expandable_segments:True"
+    assert.memory_stats(run(smaller, larger, options), { reserved_bytes = "140MiB" })
+    assert.memory_stats(run(larger, smaller, options), { reserved_bytes = "140MiB" })
   end)
 end)
 
@@ -120,4 +132,24 @@ describe("peaks between resets (pytorch/pytorch 15985 and 16266)", function()
       assert.memory_stats(gpu, { peak_active_bytes = "1024MiB" })
     end)
   end
+end)
+
+describe("a larger request after a freed one (pytorch/pytorch 159674)", function()
+  it("succeeds after one retry in the default pool", function()
+    local gpu = card "80GiB"
+    gpu:free(gpu:alloc "60GiB")
+    gpu:alloc "70GiB"
+    assert.memory_stats(gpu, { reserved_bytes = "70GiB", num_oom = 0 })
+    assert.equal(1, gpu:torch_stats().num_alloc_retries)
+  end)
+
+  it("fails inside a private pool, which is never flushed while in use", function()
+    local gpu = card "80GiB"
+    local inside = { pool = gpu:private_pool() }
+    gpu:free(gpu:alloc("60GiB", inside))
+    assert.out_of_memory(function()
+      gpu:alloc("70GiB", inside)
+    end)
+    assert.memory_stats(gpu, { reserved_bytes = "60GiB", active_bytes = 0, num_oom = 1 })
+  end)
 end)

@@ -8,7 +8,7 @@ describe("the command line", function()
     assert.matches("^memlab %d+%.%d+%.%d+", result.stdout)
   end)
 
-  for _, command in ipairs { "run", "repl", "test" } do
+  for _, command in ipairs { "run", "repl", "test", "info", "replay", "verify", "convert" } do
     it("describes " .. command .. " with an example", function()
       assert.contains(shell.run("memlab --help").stdout, "   " .. command)
       local result = shell.run("memlab " .. command .. " --help")
@@ -36,8 +36,8 @@ describe("the command line", function()
     { "run a.lua --capacity 0", "--capacity: capacity must be more than 0 bytes" },
     { "run a.lua --capacity 1G --overhead 2G", "--overhead: an overhead of 2.00 GiB is more" },
     { "run a.lua --options max_split_size_mb:128", "(the pytorch policy has it)" },
-    { "run a.lua --policy pytorch --options expandable_segments:True", "'expandable_segments'" },
-    { "run a.lua --fraction 0.5", "--fraction: memlab does not model" },
+    { "run a.lua --policy pytorch --options expandable_segments:Yes", "expandable_segments" },
+    { "run a.lua --fraction 1.5", "--fraction: " },
     { "run a.lua --arg batch", "--arg: 'batch' is not of the form NAME=VALUE" },
     { "repl --capacity lots", "unknown card 'lots'" },
     { "test --policy none", "unknown policy 'none'" },
