@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import steps
-from grid import ROOMY, TIGHT, Setting, settings_for
+from grid import ROOMY, TIGHT, Setting, generator_flags, settings_for
 
 HERE = Path(__file__).resolve().parent
 PATIENCE_SECONDS = 600
@@ -49,9 +49,9 @@ class Trace:
     polls_several_streams: bool
 
 
-def generate(folder: Path, workload: str, seed: int, ops: int) -> Trace:
-    generator = [str(HERE / "gen_trace.py"), workload]
-    generator += f"--seed {seed} --ops {ops} --capacity {TIGHT[workload]}".split()
+def generate(folder: Path, workload: str, version: str, seed: int, ops: int) -> Trace:
+    generator = [str(HERE / "gen_trace.py"), *generator_flags(workload, version)]
+    generator += ["--seed", str(seed), "--ops", str(ops)]
     text = run([sys.executable, *generator])
     path = folder / f"{workload}-{seed}.trace"
     path.write_text(text)
@@ -142,19 +142,27 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("memlab", help=argparse.SUPPRESS)
     parser.add_argument("--ops", type=positive, default=5000, help="in each run; default: 5000")
     parser.add_argument("--seeds", type=positive, default=3, help="of each workload; default: 3")
-    parser.add_argument("--versions", nargs="+", choices=known, default=known, help="default: all")
+    parser.add_argument(
+        "--versions",
+        nargs="+",
+        choices=known,
+        default=known,
+        metavar="VERSION",
+        help="default: %(choices)s",
+    )
     return parser.parse_args()
 
 
 def main() -> None:
     args = parse_arguments()
-    with tempfile.TemporaryDirectory() as folder:
-        traces = [
-            generate(Path(folder), workload, seed, args.ops)
-            for seed, workload in itertools.product(range(1, args.seeds + 1), TIGHT)
-        ]
-        for version in args.versions:
-            compare_version(Contest(args.memlab, set_up(version), version), traces, args.ops)
+    for version in args.versions:
+        contest = Contest(args.memlab, set_up(version), version)
+        with tempfile.TemporaryDirectory() as folder:
+            traces = [
+                generate(Path(folder), workload, version, seed, args.ops)
+                for seed, workload in itertools.product(range(1, args.seeds + 1), TIGHT)
+            ]
+            compare_version(contest, traces, args.ops)
 
 
 if __name__ == "__main__":

@@ -56,6 +56,12 @@ SETTINGS = [
 ]
 
 
+def generator_flags(workload: str, version: str) -> list[str]:
+    flags = [workload, "--capacity", str(TIGHT[workload])]
+    # In 2.12 the order in which streams are polled, that of a hash table, can decide a tie.
+    return [*flags, "--one-user"] if version == "2.12" else flags
+
+
 def settings_for(workload: str, version: str) -> list[Setting]:
     minor = int(version.partition(".")[2])
     known = [setting for setting in SETTINGS if setting.since <= minor]
