@@ -1,0 +1,254 @@
+local api = require "spec.support.api"
+local ml = require "memlab"
+local traces = require "spec.support.traces"
+local workloads = require "memlab.workloads"
+
+local MiB, has = api.MiB, traces.has
+
+local function kinds(trace, gpu)
+  return table.concat(api.column(traces.events(trace, { gpu = gpu }), "kind"), " ")
+end
+
+describe("ml.trace.record", function()
+  it("passes arguments in and results out", function()
+    local trace, sum, nothing, last = ml.trace.record(function(a, b)
+      return a + b, nil, "last"
+    end, 2, 3)
+    assert.same({ 5, nil, "last" }, { sum, nothing, last })
+    assert.same({}, trace:info().devices)
+  end)
+
+  it("writes requests with their tags, scopes, times and peak resets", function()
+    local gpu = ml.device()
+    local trace = ml.trace.record(function()
+      ml.scope("step", {}, function()
+        local block = gpu:alloc("3MiB", { tag = "weights" })
+        ml.sleep "2ms"
+        gpu:free(block)
+      end)
+      gpu:reset_peak_memory_stats()
+      gpu:release_cached_memory()
+    end)
+    for _, each in ipairs { trace, traces.saved_as(".trace", trace) } do
+      assert.equal("begin_scope alloc free end_scope reset_peaks empty_cache", kinds(each))
+      local events = traces.events(each)
+      assert.equal("step", events[1].name)
+      has({ size = 3 * MiB, tag = "weights", time_ns = 0 }, events[2])
+      has({ block = events[2].block, time_ns = 2000000 }, events[3])
+    end
+  end)
+
+  it("gives each device a track, with its settings as the defaults of a replay", function()
+    local trace = ml.trace.record(function()
+      ml.device({ capacity = "1GiB", policy = "direct", name = "left" }):alloc "1MiB"
+      local right = { capacity = "2GiB", policy = "pytorch", options = "max_split_size_mb:32" }
+      ml.device(right):alloc "2MiB"
+    end)
+    local devices = trace:info().devices
+    has({ index = 0, name = "left", policy = "direct", capacity_bytes = 1024 * MiB }, devices[1])
+    has({ index = 1, peak_requested_bytes = 2 * MiB, capacity_is_estimated = false }, devices[2])
+    has(
+      { policy = "pytorch", options = "max_split_size_mb:32", capacity_bytes = 2048 * MiB },
+      trace:replay { gpu = 1 }
+    )
+  end)
+
+  it("starts with older blocks on a device that is in use", function()
+    local gpu = ml.device()
+    local early = gpu:alloc("5MiB", { tag = "early" })
+    gpu:adopt { size = "1MiB" }
+    local trace = ml.trace.record(function()
+      gpu:alloc "2MiB"
+      gpu:free(early)
+    end)
+    has({ history = "partial", older_blocks = 2, allocs = 1, frees = 1 }, trace:info().devices[1])
+    local result = trace:replay()
+    assert.equal("empty_cache", result.start)
+    assert.equal(5 * MiB, result.tags.early.bytes_at_peak)
+    has(
+      { peak_requested_bytes = 8 * MiB, requested_bytes = 3 * MiB, wrapped_bytes = MiB },
+      result.stats
+    )
+  end)
+
+  it("writes a request that failed, which fails again", function()
+    local gpu = ml.device { capacity = "64MiB" }
+    local trace = ml.trace.record(function()
+      gpu:alloc "40MiB"
+      gpu:try_alloc("30MiB", { tag = "logits" })
+    end)
+    has(
+      { index = 2, kind = "failed_alloc", size = 30 * MiB, tag = "logits" },
+      trace:replay().first_failure
+    )
+    assert.equal(0, trace:replay({ capacity = "128MiB" }).ooms)
+  end)
+
+  it("writes an adoption that failed, which the cache cannot serve in a replay either", function()
+    local gpu = ml.device { limit = "32MiB" }
+    local trace = ml.trace.record(function()
+      gpu:free(gpu:alloc "32MiB")
+      gpu:alloc "20MiB"
+      assert.is_false((pcall(gpu.adopt, gpu, { size = "4MiB" })))
+    end)
+    assert.equal(1, trace:replay().ooms)
+    assert.equal(1, traces.saved_as(".trace", trace):replay().ooms)
+  end)
+
+  it("keeps what a closed device did", function()
+    local trace = ml.trace.record(function()
+      for size = 1, 2 do
+        local gpu = ml.device()
+        gpu:alloc(size * MiB)
+        gpu:close()
+      end
+    end)
+    assert.same({ MiB, 2 * MiB }, api.column(trace:info().devices, "peak_requested_bytes"))
+  end)
+
+  it("balances scopes that cross its ends", function()
+    local gpu, inner = ml.device(), nil
+    local outer = ml.open_scope "outer"
+    local trace = ml.trace.record(function()
+      gpu:alloc(1)
+      outer:close()
+      inner = ml.open_scope "inner"
+      gpu:alloc(1)
+    end)
+    inner:close()
+    assert.equal("alloc begin_scope alloc end_scope", kinds(traces.saved_as(".trace", trace)))
+  end)
+
+  it("makes one recording at a time, and is free again after an error", function()
+    api.fails("already being made", ml.trace.record, ml.trace.record, function() end)
+    api.fails("boom", ml.trace.record, error, "boom")
+    local gpu = ml.device()
+    assert.equal("alloc", kinds((ml.trace.record(gpu.alloc, gpu, 1))))
+  end)
+end)
+
+local SEEDS, STEPS = 6, 400
+local TAGS = { "weights", "activations", "two words", 'a "quoted" one' }
+
+local function take(random, list)
+  return table.remove(list, random:uniform(1, #list))
+end
+
+local function request(gpu, random, state)
+  local block = gpu:try_alloc(random:log_uniform("4KiB", "64MiB"), {
+    tag = random:choice(TAGS),
+    stream = random:choice(state.streams),
+    pool = random:uniform(1, 8) == 1 and state.pool or nil,
+  })
+  state.live[#state.live + 1] = block
+  state.addresses[#state.addresses + 1] = block and gpu:block(block).address or false
+end
+
+local function adopt_or_drop(gpu, random, state)
+  if #state.mappings > 1 then
+    take(random, state.mappings):drop()
+  else
+    local adopted, mapping = pcall(gpu.adopt, gpu, { size = random:log_uniform(1, "8MiB") })
+    state.mappings[#state.mappings + 1] = adopted and mapping or nil
+    if not adopted then
+      state.addresses[#state.addresses + 1] = false
+    end
+  end
+end
+
+local function step(gpu, random, state)
+  local roll, stream = random:uniform(1, 100), random:choice(state.streams)
+  if roll <= 32 or #state.live == 0 then
+    request(gpu, random, state)
+  elseif roll <= 37 then
+    ml.scope("scope " .. roll, { device = gpu }, function()
+      request(gpu, random, state)
+    end)
+  elseif roll <= 66 then
+    gpu:free(take(random, state.live))
+  elseif roll <= 76 then
+    gpu:record_stream(random:choice(state.live), stream)
+  elseif roll <= 87 then
+    stream:launch(random:uniform(0, 500000))
+  elseif roll <= 91 then
+    ml.sleep(random:uniform(0, 200000))
+  elseif roll <= 92 then
+    stream:wait(random:choice(state.streams):record())
+  elseif roll <= 93 then
+    stream:synchronize()
+  elseif roll <= 94 then
+    gpu:memory_stats()
+  elseif roll <= 95 then
+    gpu:release_cached_memory()
+  elseif roll <= 96 then
+    gpu:reset_peak_memory_stats()
+  elseif roll <= 97 and state.pool then
+    state.pool:release()
+    state.pool =
+      gpu:private_pool { no_split = random:fraction() < 0.5, use_on_oom = random:fraction() < 0.5 }
+  else
+    adopt_or_drop(gpu, random, state)
+  end
+end
+
+-- Returns the trace, where each request went, and the figures of the live run.
+local function record_random_script(settings, seed)
+  local gpu, random = ml.device(settings), workloads.random(seed)
+  local state = { live = {}, mappings = {}, addresses = {} }
+  state.streams = { gpu:default_stream(), gpu:stream(), gpu:stream() }
+  state.pool = settings.policy == "pytorch" and gpu:private_pool() or nil
+  local trace = ml.trace.record(function()
+    for _ = 1, STEPS do
+      step(gpu, random, state)
+    end
+    request(gpu, random, state)
+  end)
+  local figures = {
+    stats = gpu:memory_stats(),
+    lifetime_peaks = gpu:lifetime_peaks(),
+    tags = gpu:tags(),
+    torch_stats = settings.policy == "pytorch" and gpu:torch_stats() or nil,
+  }
+  gpu:close()
+  return trace, state.addresses, figures
+end
+
+describe("a random script, recorded", function()
+  local SETTINGS = {
+    { policy = "pytorch", options = "expandable_segments:True" },
+    { policy = "pytorch", options = "max_split_size_mb:20,roundup_power2_divisions:4" },
+    { policy = "pytorch", options = "garbage_collection_threshold:0.5", fraction = 0.7 },
+    { policy = "caching", fraction = 0.5, overhead = "16MiB", unified = true },
+  }
+  for _, policy in ipairs(ml.policies()) do
+    SETTINGS[#SETTINGS + 1] = { policy = policy }
+    SETTINGS[#SETTINGS + 1] = { policy = policy, limit = "96MiB" }
+  end
+
+  for _, settings in ipairs(SETTINGS) do
+    local bound = settings.limit and "a limit" or settings.fraction and "a fraction" or "a capacity"
+    local title = ("%s %s"):format(settings.policy, settings.options or "by default")
+    settings.capacity = "192MiB"
+
+    it(("replays as it ran under %s, with %s"):format(title, bound), function()
+      local failures = 0
+      for seed = 1, SEEDS do
+        local trace, addresses, figures = record_random_script(settings, seed)
+        failures = failures + figures.stats.num_oom
+        for _, each in ipairs { trace, traces.saved_as(".trace.gz", trace) } do
+          local replayed, result = traces.placements(each)
+          assert.equal(#addresses, #replayed)
+          for i, address in ipairs(addresses) do
+            if replayed[i] ~= address then
+              assert.equal(address, replayed[i], ("request %d of seed %d"):format(i, seed))
+            end
+          end
+          for name, live in pairs(figures) do
+            assert.same(live, result[name], ("%s of seed %d"):format(name, seed))
+          end
+        end
+      end
+      assert.is_true(failures > 0, "the scripts never filled the pool")
+    end)
+  end
+end)
