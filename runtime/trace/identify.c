@@ -11,6 +11,8 @@
   "torch.cuda.memory._dump_snapshot(\"snapshot.pickle\") after it"
 #define CHECKPOINT(kind)                                                                           \
   "this is " kind ", not a recording of memory. For a snapshot, " HOW_TO_RECORD
+#define LEGACY_MAGIC "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19"
+#define LEGACY_CHECKPOINT CHECKPOINT("a model checkpoint from torch.save")
 #define PACKED(tool) "this is compressed with " tool "; unpack it first, or use gzip"
 #define OLD_PICKLE "this is a pickle of protocol 0 or 1; save it again with protocol 2 or later"
 
@@ -28,8 +30,8 @@ typedef struct signature {
 
 static const signature mistakes[] = {
     SIGNATURE(0, "PK\3\4", CHECKPOINT("a zip archive, such as a model checkpoint from torch.save")),
-    SIGNATURE(2, "\x8A\x0A\x6C\xFC\x9C\x46\xF9\x20\x6A\xA8\x50\x19",
-              CHECKPOINT("a model checkpoint from torch.save")),
+    SIGNATURE(2, LEGACY_MAGIC, LEGACY_CHECKPOINT),
+    SIGNATURE(11, LEGACY_MAGIC, LEGACY_CHECKPOINT), /* After a frame's header, from protocol 4. */
     /* It starts with its header's length, which may look like the start of a pickle. */
     SIGNATURE(4, "\0\0\0\0{", CHECKPOINT("a model checkpoint in safetensors format")),
     SIGNATURE(0, "GGUF", CHECKPOINT("a model checkpoint in GGUF format")),

@@ -8,8 +8,7 @@ static ml_status write_text_trace(ml_output *output, const void *trace) {
 }
 
 static ml_status write_snapshot(ml_output *output, const void *trace) {
-  (void)output, (void)trace;
-  return ml_fail(ML_NOT_SUPPORTED, "snapshots cannot be written yet");
+  return ml_write_snapshot(trace, output);
 }
 
 static bool drop_extension(ml_span *path, const char *extension) {

@@ -59,16 +59,18 @@ static void begin_wait(ml_waiting *waiting, const ml_op *op) {
   if (freed->queued_uses > 0) waiting->bytes += freed->size;
 }
 
-static void synchronize(ml_waiting *waiting, const ml_op *op) {
+static ml_status synchronize(ml_waiting *waiting, const ml_op *op) {
   uint32_t until = op->block == ML_NO_BLOCK ? waiting->frees : waiting->blocks[op->block].freed_at;
   for (queue *line = &waiting->queues[op->stream]; line->first;) {
     const use *oldest = use_at(waiting, line->first);
     block *freed = &waiting->blocks[oldest->block];
-    if (freed->freed_at > until) return;
+    if (freed->freed_at > until) break;
     line->first = oldest->next;
-    if (--freed->queued_uses == 0 && freed->freed_at > waiting->frees_at_flush)
-      waiting->bytes -= freed->size;
+    if (--freed->queued_uses > 0) continue;
+    if (freed->freed_at > waiting->frees_at_flush) waiting->bytes -= freed->size;
+    if (waiting->on_synchronized) ML_TRY(waiting->on_synchronized(waiting->context, oldest->block));
   }
+  return ML_OK;
 }
 
 /* The allocator waits for every stream before it empties its cache. */
@@ -82,13 +84,17 @@ ml_status ml_waiting_step(ml_waiting *waiting, const ml_track *track, const ml_o
   if (!waiting->blocks) return ML_OK;
   switch (op->kind) {
   case ML_OP_FREE: begin_wait(waiting, op); break;
-  case ML_OP_SYNCHRONIZE: synchronize(waiting, op); break;
+  case ML_OP_SYNCHRONIZE: return synchronize(waiting, op);
   case ML_OP_EMPTY_CACHE:
   case ML_OP_SEGMENT_FREE:
   case ML_OP_SEGMENT_UNMAP: flush(waiting); break;
   default: break;
   }
   return ML_OK;
+}
+
+bool ml_is_waiting(const ml_waiting *waiting, uint32_t number) {
+  return waiting->blocks && waiting->blocks[number].queued_uses > 0;
 }
 
 void ml_waiting_destroy(ml_waiting *waiting) {

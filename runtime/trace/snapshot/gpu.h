@@ -30,7 +30,7 @@ typedef struct ml_gpu {
   ML_ARRAY(ml_annotation) annotations;
   bool is_expandable; /* A segment or an event shows it. */
   ml_track *track;
-  ml_torch_settings settings; /* Only max_split and the rounding. */
+  ml_torch_settings settings;
 
   /* The state. Until the layout is made, its streams and pools have the document's numbers. */
   ml_ranges segments;

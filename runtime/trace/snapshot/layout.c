@@ -10,7 +10,6 @@
 #include "trace/snapshot/gpu.h"
 
 #define LONGEST_TAIL ML_MIB
-#define GRANULE UINT64_C(512)
 
 ml_status ml_gpu_number_stream(ml_gpu *gpu, uint16_t *stream) {
   uint32_t number = *stream ? ml_map_get(&gpu->stream_numbers, *stream) : 0;
@@ -60,7 +59,7 @@ static void infer_size(const ml_torch_settings *settings, const ml_older_segment
   if (gap <= LONGEST_TAIL || is_oversize)
     block->size = room;
   else
-    block->may_have_tail = gap > LONGEST_TAIL + GRANULE;
+    block->may_have_tail = gap > LONGEST_TAIL + ML_TORCH_MIN_BLOCK;
 }
 
 static int compare_addresses(const void *a, const void *b) {

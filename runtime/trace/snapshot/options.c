@@ -56,18 +56,17 @@ static void copy_without_spaces(const char *text, ml_option_text *copy) {
   copy->text[length] = '\0';
 }
 
-ml_option_values ml_option_values_of(const char *options) {
+ml_torch_settings ml_recorded_settings(const char *options) {
   ml_option_text plain;
   copy_without_spaces(options, &plain);
-  ml_option_values values = {
-      .collection_threshold = find_number(plain.text, THRESHOLD),
-      .is_expandable = strcmp(find_item(plain.text, EXPANDABLE).text, EXPANDABLE "True") == 0};
-  if (ml_torch_parse_settings(find_item(plain.text, DIVISIONS).text, &values.torch) != ML_OK)
-    (void)ml_torch_parse_settings("", &values.torch);
+  ml_torch_settings settings;
+  if (ml_torch_parse_settings(find_item(plain.text, DIVISIONS).text, &settings) != ML_OK)
+    (void)ml_torch_parse_settings("", &settings);
+  settings.collection_threshold = find_number(plain.text, THRESHOLD);
+  settings.is_expandable = strcmp(find_item(plain.text, EXPANDABLE).text, EXPANDABLE "True") == 0;
   double mebibytes = find_number(plain.text, MAX_SPLIT);
-  if (mebibytes >= 1 && mebibytes <= UINT32_MAX)
-    values.torch.max_split = (uint64_t)mebibytes * ML_MIB;
-  return values;
+  if (mebibytes >= 1 && mebibytes <= UINT32_MAX) settings.max_split = (uint64_t)mebibytes * ML_MIB;
+  return settings;
 }
 
 static void append_item(ml_option_text *options, const char *key, const char *rest, size_t length) {
@@ -86,7 +85,7 @@ static void override(ml_option_text *options, const char *key, const char *value
 }
 
 void ml_options_make_expandable(ml_option_text *options) {
-  if (!ml_option_values_of(options->text).is_expandable) override(options, EXPANDABLE, "True");
+  if (!ml_recorded_settings(options->text).is_expandable) override(options, EXPANDABLE, "True");
 }
 
 static ml_status read_max_split(const ml_fields *settings, ml_option_text *options) {
@@ -95,7 +94,7 @@ static ml_status read_max_split(const ml_fields *settings, ml_option_text *optio
   uint64_t bytes = ML_TORCH_NO_MAX_SPLIT;
   if (ml_pickle_type_of(given) != ML_PICKLE_INTEGER)
     ML_TRY(ml_fields_number(settings, WORD_max_split_size, &bytes));
-  if (bytes == ml_option_values_of(options->text).torch.max_split) return ML_OK;
+  if (bytes == ml_recorded_settings(options->text).max_split) return ML_OK;
   value_text value = {""};
   if (bytes != ML_TORCH_NO_MAX_SPLIT && bytes >= ML_MIB)
     snprintf(value.text, sizeof value.text, "%" PRIu64, bytes / ML_MIB);
@@ -111,7 +110,7 @@ static ml_status read_threshold(const ml_fields *settings, ml_option_text *optio
     ML_TRY(ml_fields_expect(settings, WORD_garbage_collection_threshold, ML_PICKLE_FLOAT));
     threshold = ml_pickle_float(&settings->document->pickle, given);
   }
-  if (threshold == ml_option_values_of(options->text).collection_threshold) return ML_OK;
+  if (threshold == ml_recorded_settings(options->text).collection_threshold) return ML_OK;
   value_text value = {""};
   if (threshold > 0) snprintf(value.text, sizeof value.text, "%.15g", threshold);
   override(options, THRESHOLD, value.text);
@@ -119,7 +118,7 @@ static ml_status read_threshold(const ml_fields *settings, ml_option_text *optio
 }
 
 static ml_status read_expandable(const ml_fields *settings, ml_option_text *options) {
-  bool in_text = ml_option_values_of(options->text).is_expandable, in_force = in_text;
+  bool in_text = ml_recorded_settings(options->text).is_expandable, in_force = in_text;
   ML_TRY(ml_fields_flag(settings, WORD_expandable_segments, &in_force));
   if (in_force != in_text) override(options, EXPANDABLE, in_force ? "True" : "");
   return ML_OK;
@@ -147,7 +146,7 @@ static ml_status read_divisions(const ml_fields *settings, ml_option_text *optio
   ml_fields intervals;
   ML_TRY(ml_fields_open(settings->document, given, "roundup_power2_divisions", settings->offset,
                         &intervals));
-  ml_torch_settings in_text = ml_option_values_of(options->text).torch, in_force = in_text;
+  ml_torch_settings in_text = ml_recorded_settings(options->text), in_force = in_text;
   for (unsigned i = 0; i < ML_TORCH_INTERVALS; i++)
     ML_TRY(ml_fields_number(&intervals, WORD_FIRST_INTERVAL + i, &in_force.divisions[i]));
   if (memcmp(in_force.divisions, in_text.divisions, sizeof in_text.divisions) != 0)

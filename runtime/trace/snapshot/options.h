@@ -13,18 +13,12 @@ typedef struct ml_option_text {
   char text[ML_LONGEST_OPTIONS + 1024]; /* With room for each setting to be overridden. */
 } ml_option_text;
 
-/* The settings that a snapshot also has as values. */
-typedef struct ml_option_values {
-  ml_torch_settings torch; /* Only max_split and the rounding. */
-  double collection_threshold;
-  bool is_expandable;
-} ml_option_values;
-
 ml_status ml_read_options(const ml_fields *root, ml_option_text *options);
 
 void ml_options_make_expandable(ml_option_text *options);
 
-/* An option that is unknown or malformed leaves the default. */
-ml_option_values ml_option_values_of(const char *options);
+/* The four settings that a snapshot also has as values: max_split, the divisions, the collection
+ * threshold and is_expandable. The others, and any that is malformed, have their defaults. */
+ml_torch_settings ml_recorded_settings(const char *options);
 
 #endif

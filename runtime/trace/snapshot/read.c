@@ -95,7 +95,7 @@ static ml_status fill_track(reader *read, ml_track *track) {
   ml_option_text options = read->options;
   if (gpu->is_expandable) ml_options_make_expandable(&options);
   ML_TRY(ml_trace_intern_text(trace, options.text, &track->options));
-  gpu->settings = ml_option_values_of(options.text).torch;
+  gpu->settings = ml_recorded_settings(options.text);
 
   ML_TRY(ml_gpu_make_layout(gpu));
   ML_TRY(ml_gpu_make_ops(gpu));

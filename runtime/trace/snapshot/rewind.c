@@ -58,7 +58,7 @@ static ml_status forget_block(ml_gpu *gpu, ml_held_block *held) {
 static ml_status find_segment(const ml_gpu *gpu, const ml_snapshot_event *event, uint16_t *pool) {
   ml_range *range = ml_ranges_find(&gpu->segments, event->address, 1);
   if (!range) return ml_fail(ML_CORRUPT, "no segment has that address then");
-  if (!range->is_class_known) range->segment.is_large = event->size > ML_MIB;
+  if (!range->is_class_known) range->segment.is_large = event->size > ML_TORCH_LARGEST_SMALL;
   range->is_class_known = true;
   *pool = range->segment.pool;
   return ML_OK;

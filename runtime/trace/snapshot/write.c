@@ -1,0 +1,138 @@
+/* Writing a trace as a PyTorch memory snapshot. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "trace/formats.h"
+#include "trace/snapshot/narrator.h"
+#include "trace/snapshot/options.h"
+
+typedef struct writer {
+  ml_pickler pickler;
+  ml_narrator *narrators, *end; /* One for each track. */
+} writer;
+
+/* A GPU's index is its position in a list, so tracks that share one are moved up. */
+static ml_status assign_tracks(writer *write) {
+  uint32_t device = 0;
+  const ml_track *track = write->pickler.trace->tracks.items;
+  for (ml_narrator *each = write->narrators; each < write->end; each++, track++, device++) {
+    if (track->index > device) device = track->index;
+    if (device >= ML_MOST_GPUS)
+      return ml_fail(ML_INVALID_ARGUMENT, "a snapshot cannot have GPU %u: the last is %d", device,
+                     ML_MOST_GPUS - 1);
+    if (!track->has_segments)
+      return ml_fail(ML_INVALID_ARGUMENT,
+                     "a snapshot needs addresses and segments, which GPU %u's track lacks; "
+                     "ml_trace_simulate gives them",
+                     track->index);
+    *each = (ml_narrator){.pickler = &write->pickler, .track = track, .device = device};
+  }
+  return ML_OK;
+}
+
+static ml_status blame_track(const ml_narrator *narrator, ml_status status) {
+  if (status != ML_CORRUPT) return status;
+  return ml_fail(ML_INVALID_ARGUMENT, "the addresses of GPU %u contradict each other: %s",
+                 narrator->track->index, ml_last_error_cause());
+}
+
+static ml_status put_events(writer *write) {
+  ml_pickler_word(&write->pickler, WORD_device_traces);
+  ml_pickled_list lists = ml_pickler_begin_list(&write->pickler);
+  for (ml_narrator *each = write->narrators; each < write->end; each++) {
+    while (lists.count < each->device) {
+      ml_pickler_begin_item(&lists);
+      ml_pickler_begin_list(&write->pickler);
+    }
+    ml_pickler_begin_item(&lists);
+    ML_TRY(blame_track(each, ml_narrate_events(each)));
+  }
+  ml_pickler_end_list(&lists);
+  return ML_OK;
+}
+
+static ml_status put_segments(writer *write) {
+  ml_pickler_word(&write->pickler, WORD_segments);
+  ml_pickled_list segments = ml_pickler_begin_list(&write->pickler);
+  for (ml_narrator *each = write->narrators; each < write->end; each++)
+    ML_TRY(blame_track(each, ml_narrate_segments(each, &segments)));
+  ml_pickler_end_list(&segments);
+  return ML_OK;
+}
+
+static ml_status write_annotation(ml_pickler *pickler, uint32_t device, ml_told_scope scope) {
+  ml_pickler_begin_dict(pickler);
+  ml_put_word(pickler, WORD_stage, scope.is_start ? WORD_START : WORD_END);
+  ML_TRY(ml_put_text(pickler, WORD_name, scope.name));
+  ml_put_number(pickler, WORD_device, device);
+  ml_put_number(pickler, WORD_time_us, scope.time_us);
+  ml_pickler_end_dict(pickler);
+  return ML_OK;
+}
+
+static ml_status put_annotations(writer *write) {
+  ml_pickler_word(&write->pickler, WORD_external_annotations);
+  ml_pickled_list annotations = ml_pickler_begin_list(&write->pickler);
+  for (const ml_narrator *each = write->narrators; each < write->end; each++) {
+    for (size_t i = 0; i < each->scopes.count; i++) {
+      ml_pickler_begin_item(&annotations);
+      ML_TRY(write_annotation(&write->pickler, each->device, each->scopes.items[i]));
+    }
+  }
+  ml_pickler_end_list(&annotations);
+  return ML_OK;
+}
+
+/* A snapshot has one set of settings for all its GPUs. Another policy's would mean nothing. */
+static const char *options_of(const ml_trace *trace) {
+  for (size_t i = 0; i < trace->tracks.count; i++)
+    if (strcmp(ml_trace_text(trace, trace->tracks.items[i].policy), "pytorch") == 0)
+      return ml_trace_text(trace, trace->tracks.items[i].options);
+  return "";
+}
+
+static void put_settings(ml_pickler *pickler) {
+  const char *options = options_of(pickler->trace);
+  ml_torch_settings settings = ml_recorded_settings(options);
+  ml_pickler_word(pickler, WORD_allocator_settings);
+  ml_pickler_begin_dict(pickler);
+  ml_put_string(pickler, WORD_PYTORCH_CUDA_ALLOC_CONF, options);
+  if (settings.max_split == ML_TORCH_NO_MAX_SPLIT)
+    ml_put_minus_one(pickler, WORD_max_split_size);
+  else
+    ml_put_number(pickler, WORD_max_split_size, settings.max_split);
+  ml_put_float(pickler, WORD_garbage_collection_threshold, settings.collection_threshold);
+  ml_put_flag(pickler, WORD_expandable_segments, settings.is_expandable);
+  ml_pickler_word(pickler, WORD_roundup_power2_divisions);
+  ml_pickler_begin_dict(pickler);
+  for (unsigned i = 0; i < ML_TORCH_INTERVALS; i++)
+    ml_put_number(pickler, WORD_FIRST_INTERVAL + i, settings.divisions[i]);
+  ml_pickler_end_dict(pickler);
+  ml_pickler_end_dict(pickler);
+}
+
+static ml_status write_all(writer *write) {
+  ML_TRY(assign_tracks(write));
+  ml_pickler_begin(&write->pickler);
+  ml_pickler_begin_dict(&write->pickler);
+  put_settings(&write->pickler);
+  ML_TRY(put_events(write));
+  ML_TRY(put_segments(write));
+  ML_TRY(put_annotations(write));
+  ml_pickler_end_dict(&write->pickler);
+  ml_pickler_end(&write->pickler);
+  return ML_OK;
+}
+
+ml_status ml_write_snapshot(const ml_trace *trace, ml_output *output) {
+  writer write = {.pickler = {.output = output, .trace = trace},
+                  .narrators = calloc(trace->tracks.count + 1, sizeof(ml_narrator))};
+  if (!write.narrators) return ml_fail_no_host_memory();
+  write.end = write.narrators + trace->tracks.count;
+  ml_status status = write_all(&write);
+  for (ml_narrator *each = write.narrators; each < write.end; each++) ml_narrator_destroy(each);
+  free(write.narrators);
+  ml_pickler_destroy(&write.pickler);
+  return status;
+}
