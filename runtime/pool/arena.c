@@ -27,7 +27,8 @@ static uint32_t priority(ml_index index) {
 }
 
 static bool precedes(const ml_record *a, const ml_record *b) {
-  return a->size != b->size ? a->size < b->size : a->address < b->address;
+  if (a->size != b->size) return a->size < b->size;
+  return a->rank != b->rank ? a->rank < b->rank : a->address < b->address;
 }
 
 /* A place where a subtree can hang. */
@@ -136,6 +137,14 @@ ml_index ml_arena_best_fit(const ml_arena *arena, const ml_record *records, uint
   unsigned size_class = class_of(size);
   ml_index found = first_fitting(records, arena->roots[size_class], size);
   return found ? found : first_fitting(records, root_above(arena, size_class), size);
+}
+
+ml_index ml_arena_next(const ml_arena *arena, const ml_record *records, ml_index index) {
+  if (records[index].tree.right) return first_fitting(records, records[index].tree.right, 0);
+  ml_index node = index, parent;
+  while ((parent = records[node].tree.parent) && records[parent].tree.right == node) node = parent;
+  return parent ? parent
+                : first_fitting(records, root_above(arena, class_of(records[index].size)), 0);
 }
 
 ml_index ml_arena_largest(const ml_arena *arena, const ml_record *records) {

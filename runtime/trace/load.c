@@ -1,0 +1,39 @@
+#include "core/error.h"
+#include "trace/formats.h"
+#include "trace/identify.h"
+
+static const struct {
+  const char *name;
+  ml_status (*read)(ml_input *input, ml_trace *trace);
+} readers[] = {
+    [ML_FORMAT_SNAPSHOT] = {"snapshot", ml_read_snapshot},
+    [ML_FORMAT_RMM] = {"rmm", ml_read_rmm_log},
+    [ML_FORMAT_TRACE] = {"trace", ml_read_text_trace},
+};
+
+static ml_status read_input(ml_input *input, ml_trace **trace) {
+  ml_format format;
+  ML_TRY(ml_identify(input, &format));
+  ML_TRY(ml_trace_create(readers[format].name, NULL, trace));
+  ML_TRY(readers[format].read(input, *trace));
+  return ml_input_skip_rest(input);
+}
+
+static ml_status load(const char *path, ml_trace **trace) {
+  ML_TRY(ml_require(path));
+  ML_TRY(ml_require(trace));
+  ml_input input;
+  ml_trace *loaded = NULL;
+  ml_status status = ml_input_open(path, &input);
+  if (status == ML_OK) status = read_input(&input, &loaded);
+  ml_input_close(&input);
+  if (status == ML_OK)
+    *trace = loaded;
+  else
+    ml_trace_destroy(loaded);
+  return status;
+}
+
+ml_status ml_trace_load(const char *path, ml_trace **trace) {
+  return ml_finish("trace_load", load(path, trace));
+}
