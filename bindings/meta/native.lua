@@ -34,6 +34,7 @@
 ---@field info fun(trace: memlab.Trace): memlab.TraceInfo
 ---@field event fun(trace: memlab.Trace, track: integer, index: integer): memlab.TraceEvent, integer
 ---@field stack fun(trace: memlab.Trace, stack: integer): memlab.Frame[]
+---@field events fun(trace: memlab.Trace, track: integer, count: integer, selection: table): string
 ---@field event_kinds fun(): string[]
 ---@field gpu fun(trace: memlab.Trace, track: integer): memlab.Trace
 

@@ -31,6 +31,17 @@ static int filter(lua_State *L) {
   return mlua_return_trace(L, ml_trace_filter(trace, &selection, mlua_new_trace(L)));
 }
 
+/* A string with a byte for each of a track's ops, which is 1 if a filter would keep it. */
+static int select_events(lua_State *L) {
+  const ml_trace *trace = mlua_check_trace(L, 1);
+  size_t track = mlua_check_track(L, 2), count = mlua_check_whole(L, 3, "the count");
+  ml_selection selection = check_selection(L, 4);
+  bool *is_kept = lua_newuserdata(L, count);
+  mlua_check(L, ml_trace_select(trace, track, &selection, is_kept, count));
+  lua_pushlstring(L, (const char *)is_kept, count);
+  return 1;
+}
+
 static int scale(lua_State *L) {
   const ml_trace *trace = mlua_check_trace(L, 1);
   if (lua_type(L, 2) != LUA_TNUMBER) mlua_raise_expected(L, 2, "the factor", "a number");
@@ -67,7 +78,7 @@ static int extract(lua_State *L) {
 void mlua_add_trace_edit(lua_State *L) {
   static const mlua_function methods[] = {
       {"filter", filter}, {"scale", scale}, {"slice", slice}, {"repeated", repeated}, {0}};
-  static const mlua_function internal[] = {{"gpu", extract}, {0}};
+  static const mlua_function internal[] = {{"gpu", extract}, {"events", select_events}, {0}};
   mlua_add_functions(L, "Trace", methods);
   mlua_add_functions(L, "internal.trace", internal);
 }

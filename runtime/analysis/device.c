@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "analysis/lanes.h"
 #include "core/error.h"
 #include "core/numbers.h"
 
@@ -10,6 +11,9 @@
 #define FIRST_UNRECORDED_ADDRESS (UINT64_C(1) << 48)
 #define LAST_ADDRESS (UINT64_C(1) << 63)
 #define ADDRESS_STEP (2 * ML_MIB)
+
+/* Each may read the whole recording, so a file of endless failures must not get one for each. */
+enum { MOST_SEARCHES = 256 };
 
 static ml_replay_device *device_of(ml_backend *backend) { return (ml_replay_device *)backend; }
 
@@ -42,9 +46,27 @@ static uint64_t recorded_address(const ml_replay_device *self, ml_op_kind kind, 
   return 0;
 }
 
+/* A request that fails may leave a range with no pages, and so with no recorded address. That shows
+ * when a later request of its kind is given pages outside every other range. */
+static uint64_t address_shown_later(ml_replay_device *self) {
+  const ml_op *request = self->request;
+  if (!request || request->kind != ML_OP_FAILED_ALLOC || self->searches++ >= MOST_SEARCHES)
+    return 0;
+  const ml_op *ops = self->track->ops.items;
+  for (size_t i = (size_t)(request - ops); i < self->track->ops.count; i++) {
+    ml_interval alike = {ops[i].address, ops[i].address + 1};
+    if (ops[i].kind == ML_OP_SEGMENT_MAP && ml_is_mapped_for(self->track, i, ml_lane_of(request)) &&
+        !ml_intervals_find(&self->ranges, ops[i].address, &alike))
+      return ops[i].address;
+  }
+  return 0;
+}
+
 static ml_status choose_address(ml_replay_device *self, ml_op_kind kind, uint64_t bytes,
                                 uint64_t *address) {
   *address = self->follows_recording ? recorded_address(self, kind, bytes) : 0;
+  if (!*address && self->follows_recording && kind == ML_OP_SEGMENT_MAP)
+    *address = address_shown_later(self);
   if (*address) return ML_OK;
   if (bytes > LAST_ADDRESS - self->next_address)
     return ml_fail(ML_LIMIT_REACHED, "the replay has handed out all 2^63 addresses");
@@ -58,23 +80,24 @@ static ml_status check_room(ml_replay_device *self, uint64_t bytes) {
   return bytes > self->free ? ML_OUT_OF_MEMORY : ML_OK;
 }
 
-static void mark(ml_replay_device *self, uint64_t address, uint64_t bytes, bool is_taken) {
+static void mark(const ml_replay_device *self, ml_intervals *set, uint64_t address, uint64_t bytes,
+                 bool is_taken) {
   if (self->follows_recording && address < FIRST_UNRECORDED_ADDRESS &&
-      ml_array_reserve(&self->taken, 1) == ML_OK)
-    ml_intervals_assign(&self->taken, (ml_interval){address, address + bytes}, is_taken);
+      ml_array_reserve(set, 1) == ML_OK)
+    ml_intervals_assign(set, (ml_interval){address, address + bytes}, is_taken);
 }
 
 static void take(ml_replay_device *self, ml_op_kind kind, uint64_t address, uint64_t bytes) {
   self->free -= bytes;
   self->allocs++;
-  mark(self, address, bytes, true);
+  mark(self, &self->taken, address, bytes, true);
   log_op(self, kind, address, bytes);
 }
 
 static void give_back(ml_replay_device *self, ml_op_kind kind, uint64_t address, uint64_t bytes) {
   self->free += bytes;
   self->frees++;
-  mark(self, address, bytes, false);
+  mark(self, &self->taken, address, bytes, false);
   log_op(self, kind, address, bytes);
 }
 
@@ -97,11 +120,14 @@ static ml_status granularity(ml_backend *backend, uint64_t *bytes) {
 }
 
 static ml_status reserve(ml_backend *backend, uint64_t bytes, uint64_t *address) {
-  return choose_address(device_of(backend), ML_OP_SEGMENT_MAP, bytes, address);
+  ml_replay_device *self = device_of(backend);
+  ML_TRY(choose_address(self, ML_OP_SEGMENT_MAP, bytes, address));
+  mark(self, &self->ranges, *address, bytes, true);
+  return ML_OK;
 }
 
 static void unreserve(ml_backend *backend, uint64_t address, uint64_t bytes) {
-  (void)backend, (void)address, (void)bytes;
+  mark(device_of(backend), &device_of(backend)->ranges, address, bytes, false);
 }
 
 static ml_status map(ml_backend *backend, uint64_t address, uint64_t bytes) {
@@ -188,17 +214,20 @@ static const ml_backend_ops ops = {
     .ranges = &ranges,
 };
 
-ml_replay_device ml_replay_device_of(uint64_t capacity, uint64_t overhead, bool follows_recording) {
+ml_replay_device ml_replay_device_of(uint64_t capacity, uint64_t overhead,
+                                     const ml_track *followed) {
   return (ml_replay_device){
       .base = {.ops = &ops},
       .capacity = capacity,
       .free = capacity ? capacity - overhead : ML_MAX_CAPACITY,
-      .next_address = follows_recording ? FIRST_UNRECORDED_ADDRESS : FIRST_ADDRESS,
-      .follows_recording = follows_recording,
+      .next_address = followed ? FIRST_UNRECORDED_ADDRESS : FIRST_ADDRESS,
+      .follows_recording = followed != NULL,
+      .track = followed,
   };
 }
 
 void ml_replay_device_destroy(ml_replay_device *device) {
   free(device->taken.items);
+  free(device->ranges.items);
   free(device->log.items);
 }

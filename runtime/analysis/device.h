@@ -26,15 +26,18 @@ typedef struct ml_replay_device {
    * it follows them, a segment goes where one of the current op's `recorded` ones did, if it can.
    */
   bool follows_recording;
-  const ml_op *recorded, *recorded_end;
-  ml_intervals taken;
+  const ml_op *request, *recorded, *recorded_end;
+  const ml_track *track;
+  ml_intervals taken, ranges;
+  unsigned searches; /* For ranges whose first pages are mapped later. */
 
   /* While it keeps a log, this gets an op for each segment that comes or goes. */
   bool keeps_log, has_lost_log;
   ML_ARRAY(ml_op) log;
 } ml_replay_device;
 
-ml_replay_device ml_replay_device_of(uint64_t capacity, uint64_t overhead, bool follows_recording);
+ml_replay_device ml_replay_device_of(uint64_t capacity, uint64_t overhead,
+                                     const ml_track *followed);
 void ml_replay_device_destroy(ml_replay_device *device);
 
 static inline ml_replay_queue *ml_replay_queue_of(ml_queue *queue) {

@@ -1,4 +1,5 @@
 /* Giving a pool the segments and blocks that PyTorch had when a recording starts. */
+#include "analysis/lanes.h"
 #include "analysis/replay.h"
 #include "core/error.h"
 #include "pool/cache.h"
@@ -16,17 +17,25 @@ static bool is_alike(const ml_older_segment *a, const ml_older_segment *b) {
          a->is_large == b->is_large;
 }
 
-/* Pages are mapped for the request that follows. */
-static bool is_mapped_for(const ml_track *track, size_t position, const ml_older_segment *stretch) {
-  const ml_op *op = &track->ops.items[position], *end = track->ops.items + track->ops.count;
-  while (op < end && (ml_is_allocators_op(op) || ml_is_aside(op))) op++;
-  return op < end && op->stream == stretch->stream && op->pool == stretch->pool &&
-         (op->size > ML_TORCH_LARGEST_SMALL) == stretch->is_large;
+/* Where the lane's lower ranges end. */
+static uint64_t floor_under(const ml_replay *self, uint32_t arena,
+                            const ml_older_segment *stretch) {
+  uint64_t floor = 0;
+  for (const ml_older_segment *each = self->track->older_segments.items; each < stretch; each++)
+    if (is_alike(each, stretch)) floor = each->address + each->size;
+  for (ml_index hole = ml_first_hole(self->pool, arena); hole;) {
+    const ml_record *record = ml_pool_record(self->pool, hole);
+    if (record->address + record->size <= stretch->address)
+      floor = ml_max(floor, record->address + record->size);
+    hole = record->next;
+  }
+  return floor;
 }
 
 /* A snapshot shows only the mapped stretches of an expandable segment. It covers at least them, and
  * all that is mapped beside them until its last page is unmapped. */
-static ml_interval known_extent(const ml_track *track, const ml_older_segment *lowest) {
+static uint64_t known_start(const ml_track *track, const ml_older_segment *lowest, uint64_t floor) {
+  ml_lane lane = {lowest->stream, lowest->pool, lowest->is_large};
   ml_interval extent = {lowest->address, lowest->address};
   uint64_t mapped = 0;
   const ml_older_segment *end = track->older_segments.items + track->older_segments.count;
@@ -37,7 +46,7 @@ static ml_interval known_extent(const ml_track *track, const ml_older_segment *l
   }
   for (size_t i = 0; i < track->ops.count && mapped > 0; i++) {
     const ml_op *op = &track->ops.items[i];
-    if (op->kind == ML_OP_SEGMENT_MAP && is_mapped_for(track, i, lowest)) {
+    if (op->kind == ML_OP_SEGMENT_MAP && op->address >= floor && ml_is_mapped_for(track, i, lane)) {
       extent.first = ml_min(extent.first, op->address);
       extent.end = ml_max(extent.end, op->address + op->size);
       mapped += op->size;
@@ -46,7 +55,7 @@ static ml_interval known_extent(const ml_track *track, const ml_older_segment *l
       mapped -= ml_min(mapped, op->size);
     }
   }
-  return extent;
+  return extent.first;
 }
 
 static ml_index hole_for(const ml_pool *pool, uint32_t arena, const ml_older_segment *stretch) {
@@ -67,7 +76,7 @@ static ml_status restore_stretch(ml_replay *self, uint32_t arena, const ml_older
   ml_index hole = hole_for(pool, arena, stretch);
   if (!hole) {
     uint64_t page = ml_torch_page_size(pool, arena), span = ml_torch_span(pool, arena);
-    uint64_t start = known_extent(self->track, stretch).first;
+    uint64_t start = known_start(self->track, stretch, floor_under(self, arena, stretch));
     if ((stretch->address - start) % page != 0 || stretch->address - start >= span)
       start = stretch->address;
     span = ml_max(span, ml_round_up_to_multiple(stretch->address + stretch->size - start, page));
@@ -119,19 +128,35 @@ static ml_status restore_block(ml_replay *self, uint32_t number, ml_index *rest)
   return ML_OK;
 }
 
+static uint32_t first_block_from(const ml_track *track, uint64_t address) {
+  uint32_t first = 0, end = (uint32_t)track->older_blocks.count;
+  while (first < end) {
+    uint32_t middle = first + (end - first) / 2;
+    if (track->older_blocks.items[middle].address < address)
+      first = middle + 1;
+    else
+      end = middle;
+  }
+  return first;
+}
+
+/* Newer allocators break ties by a segment's age, which no snapshot has. A driver's addresses
+ * mostly descend, so whole segments are made from the highest down. */
 static ml_status restore(ml_replay *self) {
   const ml_track *track = self->track;
-  uint32_t number = 0;
-  for (size_t i = 0; i < track->older_segments.count; i++) {
-    const ml_older_segment *segment = &track->older_segments.items[i];
+  const ml_older_segment *segments = track->older_segments.items;
+  size_t count = track->older_segments.count, restored = 0;
+  for (size_t i = 0; i < count; i++) {
+    const ml_older_segment *segment = &segments[segments->is_expandable ? i : count - 1 - i];
     ml_index rest;
     ML_TRY(restore_segment(self, segment, &rest));
-    for (; number < track->older_blocks.count &&
-           track->older_blocks.items[number].address < segment->address + segment->size;
-         number++)
+    uint32_t end = first_block_from(track, segment->address + segment->size);
+    for (uint32_t number = first_block_from(track, segment->address); number < end; number++) {
       ML_TRY(restore_block(self, number, &rest));
+      restored++;
+    }
   }
-  return number == track->older_blocks.count ? ML_OK : ML_BAD_INPUT;
+  return restored == track->older_blocks.count ? ML_OK : ML_BAD_INPUT;
 }
 
 ml_status ml_replay_restore_layout(ml_replay *self) {

@@ -29,7 +29,7 @@ static ml_status allocate(ml_replay *self, const ml_op *op, ml_step *step) {
   ml_index block;
   ML_TRY(ml_replay_request_for(self, op, &request));
   uint64_t refusals = self->device.refusals;
-  ml_status status = op->kind == ML_OP_ADOPT
+  ml_status status = op->kind == ML_OP_ADOPT || op->is_adoption
                          ? ml_pool_adopt(self->pool, ML_NO_FILE, request, &block)
                          : ml_pool_alloc(self->pool, request, &block);
   self->summary.retries += self->device.refusals > refusals;
@@ -120,7 +120,7 @@ static ml_status advance(ml_replay *self, ml_step *step) {
 
   const ml_op *op = &ops[position];
   self->device.recorded = &ops[self->first_uncaused];
-  self->device.recorded_end = op;
+  self->device.request = self->device.recorded_end = op;
   self->device.ticket = self->next_op = position + 1;
   if (!ml_is_aside(op)) self->first_uncaused = self->next_op;
   self->summary.ops++;

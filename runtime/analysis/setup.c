@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "analysis/lanes.h"
 #include "analysis/replay.h"
 #include "core/sized.h"
 #include "memlab/units.h"
@@ -76,6 +77,7 @@ static ml_status choose_options(ml_replay *self, const ml_policy *policy, const 
 static ml_status choose_capacity(ml_replay *self, ml_replay_options *options) {
   const ml_track *track = self->track;
   bool is_plain = strcmp(self->trace->format, "trace") == 0 && !track->has_segments &&
+                  !track->is_unbounded &&
                   strcmp(ml_trace_text(self->trace, track->policy), ml_pytorch_policy.name) == 0;
   self->summary.is_capacity_estimated = !options->capacity && track->is_capacity_estimated;
   if (!options->capacity) options->capacity = track->capacity;
@@ -123,6 +125,16 @@ static ml_status wait_as_recorded(void *owner, const ml_mark *marks, size_t coun
   return self->device.base.ops->await_any(marks, count);
 }
 
+/* A card is larger than what a job could use of it, and a range is an eighth longer than the card.
+ */
+static ml_status choose_card_size(const ml_replay *self, uint64_t capacity, uint64_t *bytes) {
+  uint64_t run = 0;
+  if (self->summary.is_capacity_estimated && self->device.follows_recording)
+    ML_TRY(ml_longest_mapped_run(self->track, &run));
+  *bytes = capacity ? ml_max(capacity, run / 9 * 8) : LARGEST_DEVICE;
+  return ML_OK;
+}
+
 static ml_status create_pool(ml_replay *self, const ml_policy *policy,
                              const ml_replay_options *options) {
   const ml_track *track = self->track;
@@ -130,11 +142,11 @@ static ml_status create_pool(ml_replay *self, const ml_policy *policy,
                            .policy = policy,
                            .options = self->options,
                            .limit = options->limit,
-                           .device_bytes = options->capacity ? options->capacity : LARGEST_DEVICE,
                            .fraction = options->fraction,
                            .has_fraction = options->has_fraction,
                            .wait = track->has_times ? wait_as_recorded : NULL,
                            .owner = self};
+  ML_TRY(choose_card_size(self, options->capacity, &config.device_bytes));
   ML_TRY(ml_pool_create(&config, &self->pool));
   uint16_t number;
   for (size_t i = 1; i < track->streams.count; i++) ML_TRY(ml_pool_add_stream(self->pool, &number));
@@ -166,7 +178,7 @@ static ml_status prepare(ml_replay *self, ml_replay_options options) {
                  has_one_kind(self) && layout_fits(track, &options);
   if (track->older_blocks.count + track->older_segments.count > 0)
     self->summary.start = follows ? ML_START_LAYOUT : ML_START_EMPTY_CACHE;
-  self->device = ml_replay_device_of(options.capacity, options.overhead, follows);
+  self->device = ml_replay_device_of(options.capacity, options.overhead, follows ? track : NULL);
   self->device.is_unified = track->is_unified;
 
   self->blocks = calloc(track->block_count + 1, sizeof *self->blocks);

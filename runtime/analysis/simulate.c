@@ -5,6 +5,7 @@
 #include "core/sized.h"
 #include "pool/policy/policy.h"
 #include "trace/derive.h"
+#include "trace/settings.h"
 
 typedef struct chronicle {
   ml_replay *replay;
@@ -66,8 +67,9 @@ static ml_status note_step(chronicle *self, ml_op op, ml_step step) {
     return note_traffic(self, &op);
   }
   ML_TRY(note_traffic(self, &op));
+  if (op.kind == ML_OP_ADOPT || op.is_adoption) return ML_OK;
   if (op.kind == ML_OP_ALLOC || op.kind == ML_OP_FAILED_ALLOC) return note_request(self, op, step);
-  return op.kind == ML_OP_ADOPT ? ML_OK : ml_derive_op(&self->to, op);
+  return ml_derive_op(&self->to, op);
 }
 
 static ml_status play_all(chronicle *self) {
@@ -85,15 +87,17 @@ static ml_status play_all(chronicle *self) {
   }
 }
 
-static ml_status chronicle_track(chronicle *self, ml_trace *history) {
+static ml_status chronicle_track(chronicle *self, const ml_replay_options *options,
+                                 ml_trace *history) {
   ml_replay *replay = self->replay;
   ML_TRY(ml_derive_track(replay->track, history, &self->to));
   ml_track *track = self->to.track;
   track->has_segments = true;
   track->capacity = replay->summary.capacity;
   track->is_capacity_estimated = replay->summary.is_capacity_estimated;
-  ML_TRY(ml_trace_intern_text(history, replay->summary.policy, &track->policy));
-  ML_TRY(ml_trace_intern_text(history, replay->options, &track->options));
+  if (options->overhead) track->overhead = options->overhead;
+  ML_TRY(ml_note_pool_settings(history, track, replay->pool, replay->options,
+                               options->has_fraction ? &options->fraction : NULL));
   replay->device.keeps_log = true;
   return play_all(self);
 }
@@ -103,7 +107,7 @@ static ml_status simulate(const ml_trace *trace, ml_replay_options options, ml_t
   for (size_t track = 0; track < trace->tracks.count; track++) {
     chronicle self = {0};
     ml_status status = ml_replay_prepare(trace, track, &options, &self.replay);
-    if (status == ML_OK) status = chronicle_track(&self, history);
+    if (status == ML_OK) status = chronicle_track(&self, &options, history);
     ml_derivation_end(&self.to);
     ml_replay_destroy(self.replay);
     free(self.growths.items);

@@ -58,6 +58,7 @@ ml_status ml_derive_track(const ml_track *source, ml_trace *trace, ml_derivation
   track->older_segments = empty.older_segments;
   track->older_blocks = empty.older_blocks;
   track->block_count = 0;
+  track->is_unbounded |= source->has_segments && !source->capacity;
   track->has_segments = false;
   derivation->track = track;
 

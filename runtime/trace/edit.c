@@ -20,6 +20,8 @@ typedef struct edit {
   bool *stack_matches; /* By stack, if the selection names one. */
   double factor;       /* For the blocks that are selected. */
   bool keeps_others;
+  const ml_track *watched; /* If set, its ops' fates go in `is_kept`. */
+  bool *is_kept;
 
   ml_slice window;
   uint64_t passes;
@@ -84,7 +86,9 @@ static ml_status resize_requests(edit *self) {
   }
   for (size_t i = 0; i < self->from->ops.count; i++) {
     ml_op op = self->from->ops.items[i];
+    size_t kept = self->to.track->ops.count;
     if (!is_request(&op) || resize(self, &op)) ML_TRY(keep(self, op));
+    if (self->from == self->watched) self->is_kept[i] = self->to.track->ops.count > kept;
   }
   return ML_OK;
 }
@@ -117,6 +121,25 @@ ml_status ml_trace_filter_sized(const ml_trace *trace, const ml_selection *selec
                                 ml_trace **edited) {
   edit self = {.source = trace, .factor = 1};
   return ml_finish("filter", edit_selected(&self, selection, size, edited));
+}
+
+static ml_status select_ops(edit *self, size_t track, const ml_selection *selection, size_t size,
+                            uint64_t count) {
+  ML_TRY(ml_require(self->is_kept));
+  ML_TRY(ml_find_track(self->source, track, &self->watched));
+  if (count != self->watched->ops.count)
+    return ml_fail(ML_INVALID_ARGUMENT, "the track has %zu ops", self->watched->ops.count);
+  ml_trace *filtered;
+  ML_TRY(edit_selected(self, selection, size, &filtered));
+  ml_trace_destroy(filtered);
+  return ML_OK;
+}
+
+ml_status ml_trace_select_sized(const ml_trace *trace, size_t track, const ml_selection *selection,
+                                size_t size, bool *is_kept, uint64_t count) {
+  edit self = {.source = trace, .factor = 1};
+  self.is_kept = is_kept;
+  return ml_finish("select", select_ops(&self, track, selection, size, count));
 }
 
 ml_status ml_trace_scale_sized(const ml_trace *trace, double factor, const ml_selection *selection,
@@ -225,6 +248,7 @@ static ml_status copy_track(const ml_track *from, ml_trace *trace) {
   ml_derivation_end(&to);
   ML_TRY(status);
   to.track->has_segments = from->has_segments;
+  to.track->is_unbounded = from->is_unbounded;
   to.track->block_count = from->block_count;
   COPY_ARRAY(to.track->ops, from->ops);
   COPY_ARRAY(to.track->older_segments, from->older_segments);

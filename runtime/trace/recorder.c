@@ -94,15 +94,17 @@ static void move_before_wait(const ml_track *track) {
 }
 
 static ml_status note_request(ml_tape *tape, const ml_slot *slot, const ml_request *request,
-                              ml_index block) {
-  ML_TRY(ml_tape_request(tape, slot, request, block));
+                              bool is_adoption, ml_index block) {
+  ML_TRY(ml_tape_request(tape, slot, request, is_adoption, block));
   move_before_wait(ml_tape_track(tape));
   return ML_OK;
 }
 
-static void requested(ml_slot *slot, const ml_request *request, ml_status status, ml_index block) {
+static void requested(ml_slot *slot, const ml_request *request, bool is_adoption, ml_status status,
+                      ml_index block) {
   if (status == ML_OK || status == ML_OUT_OF_MEMORY)
-    WITH_TAPE(slot, tape, note_request(tape, slot, request, status == ML_OK ? block : ML_NONE));
+    WITH_TAPE(slot, tape,
+              note_request(tape, slot, request, is_adoption, status == ML_OK ? block : ML_NONE));
 }
 
 static void freeing(ml_slot *slot, ml_index block) {

@@ -2,14 +2,20 @@
  *
  * A *run* is a stretch of releases. One that comes just before the allocator grows or fails may be
  * a retry, which needs a capacity too small for what was reserved plus that growth. No capacity is
- * below the peak of reserved bytes, so a run that needs one was the program's own. */
+ * below the peak of reserved bytes, or far below what a failure saw, so a run that needs one was
+ * the program's own. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/error.h"
 #include "core/numbers.h"
+#include "memlab/device.h"
 #include "pool/policy/pytorch/settings.h"
 #include "trace/trace.h"
+
+/* Other users of a card move its free memory, and are allowed this share of it. */
+enum { DRIFT_DIVISOR = 16 };
 
 typedef struct run {
   size_t first, end;
@@ -93,26 +99,37 @@ static ml_status survey(const ml_trace *trace, const ml_track *track,
   return ML_OK;
 }
 
+static bool is_retry(const findings *found, run each) {
+  uint64_t usable = found->usable_at_failure;
+  bool explains_failures = usable < found->least_failed_total;
+  return each.refused_total > found->peak_reserved &&
+         (!explains_failures || each.refused_total > usable - usable / DRIFT_DIVISOR);
+}
+
 /* A failure tells what was usable then, unless a memory fraction caused it. Retries only bound the
  * capacity, so the least that fits is taken. */
 static uint64_t estimate_capacity(const findings *found) {
   uint64_t ceiling = found->least_failed_total;
   bool is_bounded = ceiling != UINT64_MAX;
   for (size_t i = 0; i < found->runs.count; i++) {
-    uint64_t refused = found->runs.items[i].refused_total;
-    if (refused <= found->peak_reserved) continue;
+    if (!is_retry(found, found->runs.items[i])) continue;
     is_bounded = true;
-    ceiling = ml_min(ceiling, refused);
+    ceiling = ml_min(ceiling, found->runs.items[i].refused_total);
   }
   if (!is_bounded) return 0;
   return found->usable_at_failure < ceiling ? ml_max(found->usable_at_failure, found->peak_reserved)
                                             : found->peak_reserved;
 }
 
+/* A replay applies the recording's own fraction again. */
+static uint64_t card_that_allows(uint64_t usable, double fraction) {
+  if (usable == 0 || fraction <= 0 || fraction >= 1) return usable;
+  return (uint64_t)fmin((double)usable / fraction + 1, (double)ML_MAX_CAPACITY);
+}
+
 static ml_status mark_own_releases(ml_track *track, const findings *found) {
   size_t own = 0;
-  for (size_t i = 0; i < found->runs.count; i++)
-    own += found->runs.items[i].refused_total <= found->peak_reserved;
+  for (size_t i = 0; i < found->runs.count; i++) own += !is_retry(found, found->runs.items[i]);
   ML_TRY(ml_array_reserve(&track->ops, own));
 
   ml_op *ops = track->ops.items;
@@ -120,7 +137,7 @@ static ml_status mark_own_releases(ml_track *track, const findings *found) {
   track->ops.count += own;
   for (size_t i = found->runs.count; own > 0 && i-- > 0;) {
     run each = found->runs.items[i];
-    if (each.refused_total > found->peak_reserved) continue;
+    if (is_retry(found, each)) continue;
     ml_op first = ops[each.first];
     memmove(ops + each.first + own, ops + each.first, (end - each.first) * sizeof *ops);
     ops[each.first + --own] = (ml_op){.kind = ML_OP_EMPTY_CACHE,
@@ -139,7 +156,7 @@ ml_status ml_track_explain_releases(const ml_trace *trace, ml_track *track) {
   findings found = {.least_failed_total = UINT64_MAX};
   ml_status status = survey(trace, track, &settings, &found);
   if (status == ML_OK) status = mark_own_releases(track, &found);
-  track->capacity = estimate_capacity(&found);
+  track->capacity = card_that_allows(estimate_capacity(&found), settings.fraction);
   track->is_capacity_estimated = track->capacity > 0;
   free(found.runs.items);
   return status;

@@ -1,9 +1,9 @@
 #include "trace/tape.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "pool/policy/policy.h"
+#include "trace/settings.h"
 
 static uint64_t clock_of(const ml_tape *tape) {
   return tape->is_simulated ? ml_virtual_now(tape->clock) : ml_real_now();
@@ -72,20 +72,6 @@ static ml_status add_older_blocks(ml_tape *tape, const ml_pool *pool) {
   return ML_OK;
 }
 
-/* A policy that applies the memory fraction itself also takes it as an option. */
-static ml_status note_options(ml_trace *trace, const ml_slot *slot, uint32_t *text) {
-  const char *options = slot->config.options;
-  if (!slot->config.has_fraction || !slot->pool->policy->applies_fraction)
-    return ml_trace_intern_text(trace, options, text);
-  char *joined;
-  if (asprintf(&joined, "%s%sper_process_memory_fraction:%.17g", options, *options ? "," : "",
-               slot->config.fraction) < 0)
-    return ml_fail_no_host_memory();
-  ml_status status = ml_trace_intern_text(trace, joined, text);
-  free(joined);
-  return status;
-}
-
 ml_status ml_tape_begin(ml_tape *tape, ml_trace *trace, const ml_slot *slot) {
   *tape = (ml_tape){.device = slot->device, .trace = trace, .track = trace->tracks.count};
   tape->is_simulated = slot->pool->backend->ops->is_simulated;
@@ -95,12 +81,11 @@ ml_status ml_tape_begin(ml_tape *tape, ml_trace *trace, const ml_slot *slot) {
   ML_TRY(ml_trace_add_track(trace, (uint32_t)tape->track, &track));
   track->capacity = slot->config.capacity;
   track->overhead = slot->config.overhead;
-  track->limit = slot->pool->limit == UINT64_MAX ? 0 : slot->pool->limit;
   track->is_unified = slot->config.unified;
   track->has_events = track->has_times = true;
   ML_TRY(ml_trace_intern_text(trace, slot->config.name, &track->name));
-  ML_TRY(ml_trace_intern_text(trace, slot->config.policy, &track->policy));
-  ML_TRY(note_options(trace, slot, &track->options));
+  const double *fraction = slot->config.has_fraction ? &slot->config.fraction : NULL;
+  ML_TRY(ml_note_pool_settings(trace, track, slot->pool, slot->config.options, fraction));
   ML_TRY(keep_pace(tape, slot->pool));
   return add_older_blocks(tape, slot->pool);
 }
@@ -131,16 +116,17 @@ ml_status ml_tape_scope(ml_tape *tape, ml_op op, size_t depth_outside) {
 }
 
 ml_status ml_tape_request(ml_tape *tape, const ml_slot *slot, const ml_request *request,
-                          ml_index block) {
+                          bool is_adoption, ml_index block) {
   ML_TRY(keep_pace(tape, slot->pool));
   ml_op op = {.kind = ML_OP_FAILED_ALLOC,
               .block = ML_NO_BLOCK,
               .size = ml_min(request->bytes, ML_SIZE_LIMIT - 1),
               .stream = request->stream,
-              .pool = request->private_pool};
+              .pool = request->private_pool,
+              .is_adoption = is_adoption && !block};
   ML_TRY(label_of(tape, slot->pool, request->tag, &op.label));
   if (block) {
-    op.kind = ml_pool_record(slot->pool, block)->state == ML_ADOPTED ? ML_OP_ADOPT : ML_OP_ALLOC;
+    op.kind = is_adoption ? ML_OP_ADOPT : ML_OP_ALLOC;
     op.block = tape->blocks.items[block] = ml_tape_track(tape)->block_count++;
   }
   return ml_tape_write(tape, slot, op);

@@ -44,7 +44,7 @@ ml_status ml_tape_write(ml_tape *tape, const ml_slot *slot, ml_op op);
 ml_status ml_tape_scope(ml_tape *tape, ml_op op, size_t depth_outside);
 
 ml_status ml_tape_request(ml_tape *tape, const ml_slot *slot, const ml_request *request,
-                          ml_index block);
+                          bool is_adoption, ml_index block);
 ml_status ml_tape_free(ml_tape *tape, const ml_slot *slot, ml_index block);
 ml_status ml_tape_use(ml_tape *tape, const ml_slot *slot, ml_index block, uint16_t stream);
 ml_status ml_tape_work(ml_tape *tape, const ml_slot *slot, uint16_t stream);

@@ -23,11 +23,12 @@ typedef struct ml_op {
   uint64_t time_ns; /* From the trace's epoch. It never falls along a track. */
   uint32_t block;   /* ML_NO_BLOCK if the op has none. */
   uint32_t stack;
-  uint32_t label;  /* A text. */
-  uint32_t slack;  /* What the block occupied beyond `size`, if the recording knows; else 0. */
-  uint16_t stream; /* 0 is the default stream. */
-  uint16_t pool;   /* 0 is the ordinary pool. */
-  uint8_t kind;    /* An ml_op_kind. */
+  uint32_t label;   /* A text. */
+  uint32_t slack;   /* What the block occupied beyond `size`, if the recording knows; else 0. */
+  uint16_t stream;  /* 0 is the default stream. */
+  uint16_t pool;    /* 0 is the ordinary pool. */
+  uint8_t kind;     /* An ml_op_kind. */
+  bool is_adoption; /* Of a failure: it was for a mapping, which no cache could have served. */
 } ml_op;
 
 /* Memory that the allocator held when the track starts: a segment, or a mapped stretch of an
@@ -59,7 +60,8 @@ typedef struct ml_track {
   uint32_t name, policy, options;     /* Texts. */
   uint64_t capacity, limit, overhead; /* 0 if not known. */
   bool is_capacity_estimated;
-  bool has_events; /* Even if none of them became an op. */
+  bool is_unbounded; /* It comes from a recording that shows no capacity, so none is assumed. */
+  bool has_events;   /* Even if none of them became an op. */
   bool has_times;
   bool has_segments; /* It has the allocator's own ops and layout, and every block's address. */
   bool is_unified;

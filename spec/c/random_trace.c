@@ -59,6 +59,7 @@ static void choose_settings(maker *m) {
   track->has_times = coin(m);
   track->has_segments = coin(m);
   track->is_unified = coin(m);
+  track->is_unbounded = coin(m);
   for (size_t i = below(m, 4); i > 0; i--)
     APPEND(&track->streams, below(m, 4) ? below(m, 4) : amount(m));
   track->stand_in_streams = coin(m) ? below(m, track->streams.count) : 0;
@@ -230,7 +231,8 @@ static void assert_same_track(const ml_trace *a, const ml_track *x, const ml_tra
                               const ml_track *y) {
   SAME(index), SAME_TEXT(name), SAME_TEXT(policy), SAME_TEXT(options), SAME(capacity), SAME(limit);
   SAME(overhead), SAME(is_capacity_estimated), SAME(has_events), SAME(has_times);
-  SAME(has_segments), SAME(is_unified), SAME(block_count), SAME(unmatched_frees);
+  SAME(has_segments), SAME(is_unified), SAME(is_unbounded), SAME(block_count),
+      SAME(unmatched_frees);
   SAME(ops.count), SAME(streams.count), SAME(stand_in_streams), SAME(pools.count);
   SAME(older_segments.count), SAME(older_blocks.count);
   for (size_t i = 0; i < x->streams.count; i++) SAME(streams.items[i]);

@@ -49,6 +49,16 @@ static inline ml_status ml_trace_filter(const ml_trace *trace, const ml_selectio
   return ml_trace_filter_sized(trace, selection, sizeof *selection, edited);
 }
 
+/* Says of each of a track's `count` ops whether a filter would keep it. */
+ML_API ml_status ml_trace_select_sized(const ml_trace *trace, size_t track,
+                                       const ml_selection *selection, size_t size, bool *is_kept,
+                                       uint64_t count);
+static inline ml_status ml_trace_select(const ml_trace *trace, size_t track,
+                                        const ml_selection *selection, bool *is_kept,
+                                        uint64_t count) {
+  return ml_trace_select_sized(trace, track, selection, sizeof *selection, is_kept, count);
+}
+
 /* Multiplies the sizes of the chosen blocks, rounding up. A null selection chooses all. */
 ML_API ml_status ml_trace_scale_sized(const ml_trace *trace, double factor,
                                       const ml_selection *selection, size_t size,

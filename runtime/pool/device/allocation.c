@@ -30,7 +30,7 @@ static ml_status submit(ml_slot *slot, ml_request request, const int *file, ml_b
   ml_index index = ML_NONE;
   ml_status status = file ? ml_pool_adopt(slot->pool, *file, request, &index)
                           : ml_pool_alloc(slot->pool, request, &index);
-  if (observer) observer->requested(slot, &request, status, index);
+  if (observer) observer->requested(slot, &request, file != NULL, status, index);
 
   if (status == ML_OUT_OF_MEMORY) ml_explain_out_of_memory(slot, &request);
   ML_TRY(status);

@@ -8,7 +8,8 @@
 typedef struct ml_observer {
   /* A request may wait, and let other threads in, between these two. */
   void (*requesting)(ml_slot *slot);
-  void (*requested)(ml_slot *slot, const ml_request *request, ml_status status, ml_index block);
+  void (*requested)(ml_slot *slot, const ml_request *request, bool is_adoption, ml_status status,
+                    ml_index block);
 
   /* These come before the pool acts, */
   void (*freeing)(ml_slot *slot, ml_index block);

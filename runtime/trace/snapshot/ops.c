@@ -200,13 +200,30 @@ static ml_status list_streams(builder *build) {
   return ML_OK;
 }
 
+/* A free that completes before anything else happens was not delayed, as far as the trace shows. */
+static void settle_opening_frees(builder *build) {
+  ml_gpu *gpu = build->gpu;
+  size_t count = 0;
+  while (action_at(gpu, count) == WORD_free_completed) count++;
+  if (is_retry_at(gpu, count)) return;
+  for (size_t i = 0; i < count; i++) {
+    uint32_t older = ml_map_get(&build->origins, ml_gpu_event(gpu, i)->address);
+    if (older != ML_MAP_NONE) gpu->blocks.items[older].stand_in = 0;
+    gpu->hindsight[i] = 0;
+  }
+}
+
 static ml_status add_older_blocks(builder *build) {
   for (uint32_t number = 0; number < build->track->older_blocks.count; number++) {
     const ml_older_block *older = &build->track->older_blocks.items[number];
-    const ml_held_block *held = &build->gpu->blocks.items[number];
     build->unsettled_tails += older->may_have_tail;
     ML_TRY(ml_map_put(&build->origins, older->address, number));
-    if (held->is_pending) ML_TRY(add_free(build, older->address, ML_NO_STACK, held->stand_in));
+  }
+  settle_opening_frees(build);
+  for (uint32_t number = 0; number < build->track->older_blocks.count; number++) {
+    const ml_held_block *held = &build->gpu->blocks.items[number];
+    uint64_t address = build->track->older_blocks.items[number].address;
+    if (held->is_pending) ML_TRY(add_free(build, address, ML_NO_STACK, held->stand_in));
   }
   return ML_OK;
 }

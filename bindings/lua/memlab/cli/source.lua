@@ -56,7 +56,11 @@ local function record_script(path, params)
   process.divert_stdout(true)
   local trace, succeeded, problem = ml.trace.record(pcall, ml.run, path, { params = params })
   process.divert_stdout(false)
-  if not succeeded and not errors.is_out_of_memory(problem) then
+  if errors.is_usage(problem) then
+    error(problem)
+  elseif not succeeded and tostring(problem):find "^run: unknown parameter" then
+    errors.usage("--arg: %s", (problem:gsub("^run: ", "")))
+  elseif not succeeded and not errors.is_out_of_memory(problem) then
     require("memlab.cli.failure").print(problem)
     error { status = status.NO }
   end

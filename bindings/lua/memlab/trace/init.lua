@@ -98,8 +98,7 @@ end
 ---@field gpu integer? Default: the one that failed, else the busiest.
 ---@field kind string? Only events of this kind.
 
----An iterator over one GPU's events. With a selection they are those of `trace:filter`, less all
----that concern no block.
+---An iterator over one GPU's events. A selection leaves only those about the blocks that it chooses.
 ---@param options memlab.EventOptions?
 ---@return fun(): memlab.TraceEvent?
 function Trace:events(options)
@@ -110,16 +109,17 @@ function Trace:events(options)
   errors.check_keys("events", "kind", { [kind or "alloc"] = true }, internal.event_kinds())
   selection.gpu, selection.kind = nil, nil
 
-  local is_filtered = next(selection) ~= nil
-  local trace = is_filtered and self:filter(selection) or self
-  local index, last = 0, facts(trace).info.devices[track].ops
+  local index, last = 0, facts(self).info.devices[track].ops
+  local kept = next(selection) and internal.events(self, track, last, selection)
   return function()
     while index < last do
       index = index + 1
-      local event = module.event(trace, track, index)
-      local is_about_a_block = event.block or event.kind == "failed_alloc"
-      if event.kind == kind or not kind and (is_about_a_block or not is_filtered) then
-        return event
+      if not kept or kept:byte(index) == 1 then
+        local event = module.event(self, track, index)
+        local is_about_a_block = event.block or event.kind == "failed_alloc"
+        if event.kind == kind or not kind and (is_about_a_block or not kept) then
+          return event
+        end
       end
     end
   end

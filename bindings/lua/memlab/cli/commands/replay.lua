@@ -99,6 +99,9 @@ local function time_replays(trace, track, chosen, repeats)
     internal.close(replay)
     times[run] = run > 0 and time / math.max(last.ops, 1) or nil
   end
+  for _, warning in ipairs(last.warnings) do
+    warn(warning)
+  end
   table.sort(times)
   return {
     ops = last.ops,

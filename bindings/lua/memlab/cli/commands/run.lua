@@ -79,7 +79,10 @@ local function report_on_exit(before_exit)
   local exit = os.exit
   rawset(os, "exit", function(...)
     rawset(os, "exit", exit)
-    before_exit()
+    local overruling_status = before_exit()
+    if overruling_status then
+      return exit(overruling_status)
+    end
     return exit(...)
   end)
   return function()
@@ -153,8 +156,9 @@ return function(words)
 
   local save_recording = start_recording(given.record)
   local restore_exit = report_on_exit(function()
-    save_recording()
+    local is_saved = save_recording()
     print_report(session, given)
+    return not is_saved and status.BAD_INPUT or nil
   end)
   local exit_status, failure = run_script(given, script)
   restore_exit()
