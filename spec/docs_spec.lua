@@ -90,7 +90,10 @@ describe("the manual", function()
   end)
 
   it("has every function in the Lua reference", function()
-    local text = read "docs/lua.md" .. read "docs/bounce.md" .. read "docs/managed.md"
+    local text = ""
+    for _, page in ipairs { "lua", "bounce", "managed", "traces" } do
+      text = text .. read("docs/" .. page .. ".md")
+    end
     assert.is_true(#reference.functions > 0)
     for _, entry in ipairs(reference.functions) do
       local name = entry.signature:match "^[^(]*"
@@ -111,6 +114,17 @@ describe("the manual", function()
         for field in pairs(figures) do
           assert.contains(read(page), "`" .. field .. "`")
         end
+      end
+    end
+  end)
+
+  it("has every key that the commands on traces print", function()
+    local trace = ml.trace.record(function()
+      ml.device():alloc "1MiB"
+    end)
+    for _, record in ipairs { trace:info().devices[1], trace:replay { policy = "pytorch" } } do
+      for key in pairs(record) do
+        assert.matches("`" .. key .. "[`[]", read "docs/commands.md")
       end
     end
   end)

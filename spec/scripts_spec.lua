@@ -253,6 +253,45 @@ script("requests.lua", function(run)
   end)
 end)
 
+script("what_if.lua", function(run)
+  -- The built-in loop holds 32 MiB of weights and gradients beside 96 MiB of activations.
+  it("halves the activations of its own loop, and nothing else", function()
+    assert.same({
+      before_peak_requested_bytes = 128 * MiB,
+      before_peak_reserved_bytes = 128 * MiB,
+      before_ooms = 0,
+      after_peak_requested_bytes = 80 * MiB,
+      after_peak_reserved_bytes = 80 * MiB,
+      after_ooms = 0,
+    }, run({}).results)
+  end)
+
+  it("takes another factor and another tag", function()
+    assert.equal(144 * MiB, run({ factor = 2, tag = "weights" }).results.after_peak_requested_bytes)
+  end)
+
+  it("finds a snapshot's activations by their stacks, and counts what fails", function()
+    local job = {
+      'frame 1 "model.py" 12 "forward"',
+      "stack 1 1",
+      ("a 1 %d 0"):format(20 * MiB),
+      ("a 2 %d 0 stack=1"):format(40 * MiB),
+    }
+    local results = api.with_files({ job = table.concat(job, "\n") }, function(folder)
+      local recording = folder.path .. "/job.pickle"
+      ml.convert(folder.path .. "/job", recording)
+      return run({ recording = recording }, { capacity = "50MiB" }).results
+    end)
+    assert.same({ 1, 0 }, { results.before_ooms, results.after_ooms })
+    assert.equal(40 * MiB, results.after_peak_reserved_bytes)
+  end)
+
+  it("says when nothing is selected, and names a recording that is missing", function()
+    api.fails("no block has the tag 'typo'", run, { tag = "typo" })
+    api.fails("no-such.pickle", run, { recording = "no-such.pickle" })
+  end)
+end)
+
 -- Nanoseconds for one transfer, by UVMSmart's curve.
 local function transfer_time(bytes, gb_per_s)
   return bytes / (gb_per_s * 2 / math.pi * math.atan(0.07292 * bytes / KiB))

@@ -30,6 +30,8 @@ local KEYS = {
   "overhead", "link", "unified", "params", "args", "layers", "hidden", "family", 1, 2, true,
   "task_size", "threads", "file_offset", "visibility", "stride", "pattern", "seed", "batch",
   "write", "by", "first", "count", "fault_latency", "managed_memory", "concurrent_managed_access",
+  "fraction", "pool", "no_split", "use_on_oom", "gpu", "kind", "from", "to", "last", "min_size",
+  "max_size", "stack", "scope", "invert", "from_empty", -- Not "steps", which names a file to write.
 }
 
 local function nothing() end
@@ -60,11 +62,28 @@ local function add_buffers_and_regions(world, closing)
   world.Span[2]:reset()
 end
 
+-- A trace with tags and a scope, one with segments, an empty one, and a replay that has ended.
+local function add_traces(world, folder)
+  local recorded = ml.trace.record(ml.with, ml.device { capacity = "64MiB" }, function(gpu)
+    ml.scope("step", function()
+      gpu:alloc(4096, { tag = "kept" })
+    end)
+    gpu:free(gpu:alloc "2MiB")
+  end)
+  local path = folder.path .. "/job.pickle"
+  recorded:save(path)
+  world.Trace = { recorded, ml.trace.load(path), (ml.trace.record(nothing)) }
+  recorded:replay({}, function(_, replay)
+    world.Replay = { replay }
+  end)
+end
+
 -- Objects of each class in each state, and every value that an argument is drawn from. With
 -- `is_virtual` none is on the host backend, where work and sleep would take real time.
-local function make_world(is_virtual)
+local function make_world(is_virtual, folder)
   local world = { Device = {}, Stream = {}, Event = {}, Mapping = {} }
   local blocks = {}
+  add_traces(world, folder)
   for i, policy in ipairs { "caching", "pytorch", "direct", "caching" } do
     local backend = i % 2 == 1 and not is_virtual and "host" or "sim"
     local gpu = ml.device { backend = backend, policy = policy, capacity = "64MiB" }
@@ -76,6 +95,8 @@ local function make_world(is_virtual)
     gpu:free(blocks[#blocks])
   end
   add_buffers_and_regions(world, world.Device[4])
+  world.PrivatePool = { world.Device[2]:private_pool(), world.Device[2]:private_pool() }
+  world.PrivatePool[2]:release()
   world.Device[4]:close()
   world.Profiler = { ml.profiler(), ml.profiler() }
   world.Profiler[1]:start()
@@ -130,6 +151,20 @@ local function good_arguments(class, name, world)
     ["bounce.allocate"] = { "pinned", 100, gpu },
     ["managed.allocate"] = { gpu, 100, {} },
     ["managed.free"] = { world.Region[6] },
+    ["ml.info"] = { world.Trace[1] },
+    ["ml.replay"] = { world.Trace[1], {}, nothing },
+    ["ml.verify"] = { world.Trace[2], {} },
+    ["ml.convert"] = { world.Trace[1], "out.pickle", {} },
+    ["traces.load"] = { "job.pickle" },
+    ["traces.record"] = { nothing },
+    ["Trace.events"] = { {} },
+    ["Trace.filter"] = { {} },
+    ["Trace.gpu"] = { 0 },
+    ["Trace.repeated"] = { 2 },
+    ["Trace.replay"] = { {}, nothing },
+    ["Trace.save"] = { "out.trace" },
+    ["Trace.scale"] = { 2, {} },
+    ["Trace.slice"] = { {} },
     ["Buffer.read"] = { {} },
     ["Buffer.write"] = { "data", {} },
     ["Buffer.release"] = { stream },
@@ -201,10 +236,11 @@ local function is_well_placed(problem)
 end
 
 -- Which argument is a path, of the functions that take one to write, or to read a whole file.
-local PATH_POSITIONS = { export_chrome_trace = 2, read_file = 3, write_file = 3 }
+local PATH_POSITIONS =
+  { convert = 2, export_chrome_trace = 2, load = 1, read_file = 3, save = 2, write_file = 3 }
 
 local function exercise(class, name, fn, folder)
-  local world = make_world(name == "sleep" or name == "launch")
+  local world = make_world(name == "sleep" or name == "launch", folder)
   local random, path_position = workloads.random(#name), PATH_POSITIONS[name]
   for _ = 1, CALLS do
     local arguments = good_arguments(class, name, world)
