@@ -7,6 +7,8 @@
 #include "core/numbers.h"
 #include "pool/policy/pytorch/stats.h"
 
+#define SMALL_PAGE (2 * ML_MIB)
+
 ml_lane ml_lane_of(const ml_op *request) {
   return (ml_lane){request->stream, request->pool, request->size > ML_TORCH_LARGEST_SMALL};
 }
@@ -28,11 +30,13 @@ static ml_status add(ml_intervals *set, uint64_t address, uint64_t bytes) {
 static ml_status gather_mapped(const ml_track *track, ml_intervals *mapped) {
   for (size_t i = 0; i < track->older_segments.count; i++) {
     const ml_older_segment *stretch = &track->older_segments.items[i];
-    if (stretch->is_expandable) ML_TRY(add(mapped, stretch->address, stretch->size));
+    if (stretch->is_expandable && stretch->is_large)
+      ML_TRY(add(mapped, stretch->address, stretch->size));
   }
   for (size_t i = 0; i < track->ops.count; i++) {
     const ml_op *op = &track->ops.items[i];
-    if (op->kind == ML_OP_SEGMENT_MAP) ML_TRY(add(mapped, op->address, op->size));
+    if (op->kind == ML_OP_SEGMENT_MAP && op->size > SMALL_PAGE)
+      ML_TRY(add(mapped, op->address, op->size));
   }
   return ML_OK;
 }

@@ -16,7 +16,7 @@ ml_lane ml_lane_of(const ml_op *request);
 /* Whether the pages of the op at this position were mapped for a request of the lane. */
 bool ml_is_mapped_for(const ml_track *track, size_t position, ml_lane lane);
 
-/* The longest run of addresses that have each been mapped at some time. A range is no shorter. */
+/* The longest run of large pages that have each been mapped at some time. A range is no shorter. */
 ml_status ml_longest_mapped_run(const ml_track *track, uint64_t *bytes);
 
 #endif

@@ -304,6 +304,16 @@ describe("a release in a snapshot", function()
     assert.equal(0, trace:replay().stats.reserved_bytes)
   end)
 
+  it("leaves the capacity to a failure that had room for its bytes, but not its segment", function()
+    local trace = snapshot {
+      { "segment_alloc", 0, 60 },
+      { "alloc", 0, 60 },
+      { "oom", 10, 5 },
+      finally = { { 0, 60, { 0, 60 } } },
+    }
+    assert.equal(70 * MiB, trace:info().devices[1].capacity_bytes)
+  end)
+
   it("is the program's own if a failure shows that there was room", function()
     local trace = snapshot {
       { "segment_alloc", 0, 60 },

@@ -25,8 +25,8 @@ return function(event)
     { "  " .. text.printable(table.concat(facts, " ")) }, telling_frames(event.stack)
   for level = 1, math.min(#frames, FRAMES_SHOWN) do
     local frame = frames[level]
-    lines[level + 1] =
-      text.printable(("    %s:%d in %s"):format(frame.file, frame.line, frame.name))
+    local place = frame.file ~= "" and ("%s:%d "):format(frame.file, frame.line) or ""
+    lines[level + 1] = text.printable(("    %sin %s"):format(place, frame.name))
   end
   lines[#lines + 1] = #frames > FRAMES_SHOWN
       and ("    and %d more in --json"):format(#frames - FRAMES_SHOWN)

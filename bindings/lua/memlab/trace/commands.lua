@@ -51,6 +51,7 @@ local function pool_settings(op, given, ...)
     keys[#keys + 1] = key
   end
   errors.check_keys(op, "key", given, keys)
+  errors.check_type(op, "policy", given.policy == nil and "" or given.policy, "string")
   local inherited, changes = {}, { from_empty = given.from_empty }
   for _, key in ipairs(POOL_KEYS) do
     inherited[key], changes[key] = sessions.current.setup.defaults[key], given[key]
