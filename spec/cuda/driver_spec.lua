@@ -149,6 +149,23 @@ fake.describe("the driver", function()
   end)
 end)
 
+fake.describe("an expandable pool", function()
+  it("holds bytes across two pages, and unmaps them when its cache is released", function()
+    local seen = fake.call(function(ml, driver)
+      local gpu = ml.device { policy = "pytorch", options = "expandable_segments:True" }
+      local block, offset = gpu:alloc "30MiB", ml.size "20MiB" - 3 -- PyTorch's pages are 20 MiB.
+      gpu:write(block, "across", { offset = offset })
+      local seen = { text = gpu:read(block, { offset = offset, size = 6 }) }
+      gpu:free(block)
+      seen.cached = driver.live "mapping"
+      gpu:release_cached_memory()
+      seen.released = driver.live "mapping"
+      return seen
+    end)
+    assert.same({ text = "across", cached = 2, released = 0 }, seen)
+  end)
+end)
+
 fake.describe("the oversubscription guard", function()
   local CARD = { FAKE_CUDA_MEMORY = 64 * api.MiB }
 

@@ -8,14 +8,6 @@ local LEFT_OUT = {
   cuGetErrorName = "describes a failure",
   cuGetErrorString = "describes a failure",
   cuDeviceGetCount = "is made once, while the driver loads",
-  cuMemGetAllocationGranularity = "serves address ranges, which Lua cannot reach",
-  cuMemAddressReserve = "likewise",
-  cuMemAddressFree = "likewise",
-  cuMemCreate = "likewise",
-  cuMemRelease = "likewise",
-  cuMemMap = "likewise",
-  cuMemUnmap = "likewise",
-  cuMemSetAccess = "likewise",
 }
 
 fake.describe("a failure is an error that names the call, and leaks nothing, at each", function()

@@ -61,6 +61,20 @@ local function use_managed(gpu)
   ml.managed.allocate(gpu, 1)
 end
 
+local function use_address_ranges()
+  local gpu = ml.device { policy = "pytorch", options = "expandable_segments:True" }
+  gpu:free(gpu:alloc(100))
+  gpu:release_cached_memory()
+  gpu:alloc(100)
+end
+
+-- Freeing the region has to wait for the other card.
+local function visit(gpu, visitor)
+  local region = ml.managed.allocate(gpu, 1)
+  region:prefetch(visitor)
+  region:free()
+end
+
 local function abandon_work(gpu)
   local stream = gpu:stream()
   stream:launch "1h"
@@ -80,6 +94,8 @@ local function use_every_part(path, profiler, buffers)
   profiler:events()
   use_bounce(gpu, path, buffers)
   use_managed(gpu)
+  use_address_ranges()
+  visit(gpu, ml.device { backend = "cuda:1" })
   abandon_work(ml.device { managed_memory = false })
 end
 
