@@ -207,6 +207,65 @@ fake.describe("the oversubscription guard", function()
     }, allowed)
   end)
 
+  it("refuses every use on the card while the pool has the room, and none by the host", function()
+    local seen = fake.call(function(ml, driver)
+      local gpu = ml.device { policy = "direct" }
+      local span = ml.managed.make_unique_span(gpu, "i32", ml.size "10MiB")
+      local region, block, errors = span:get():sub(0, 4), gpu:alloc "40MiB", {}
+      for name, use in pairs {
+        prefetch = { region.prefetch, region, gpu },
+        touch = { region.touch, region, gpu },
+        add = { ml.managed.add, span, span, span },
+        read = { region.read, region, { by = gpu } },
+        write = { region.write, region, "x", { by = gpu } },
+      } do
+        errors[name] = select(2, pcall(unpack(use)))
+      end
+      local calls = driver.calls "cuMemPrefetchAsync" + driver.calls "cuLaunchKernel"
+      region:touch "host"
+      region:prefetch "host"
+      gpu:free(block)
+      region:touch(gpu)
+      return { errors = errors, calls = calls }
+    end, CARD)
+    for _, name in ipairs { "prefetch", "touch", "add", "read", "write" } do
+      api.contains(seen.errors[name], name .. ": 40.00 MiB", "24.00 MiB", "oversubscribe")
+    end
+    assert.equal(0, seen.calls)
+  end)
+
+  it("counts a region once on each other card that uses it, until it is freed", function()
+    local allowed = fake.call(function(ml)
+      local other, allowed = ml.device { backend = "cuda:1", policy = "direct" }, {}
+      local region, block = ml.managed.allocate(ml.device(), "40MiB"), other:alloc "40MiB"
+      allowed.beside_a_block = pcall(region.prefetch, region, other)
+      other:free(block)
+      allowed.first = pcall(region.prefetch, region, other)
+      allowed.again = pcall(region.touch, region, other)
+      allowed.beside_the_visitor = pcall(ml.managed.allocate, other, "40MiB")
+      region:free()
+      allowed.afterwards = pcall(ml.managed.allocate, other, "40MiB")
+      return allowed
+    end, CARD)
+    assert.same({
+      beside_a_block = false,
+      first = true,
+      again = true,
+      beside_the_visitor = false,
+      afterwards = true,
+    }, allowed)
+  end)
+
+  it("lets a region that opted in go anywhere, without barring an earlier one", function()
+    fake.call(function(ml)
+      local small = ml.managed.allocate "1MiB"
+      local large = ml.managed.allocate("128MiB", { oversubscribe = true })
+      large:prefetch(ml.device())
+      small:prefetch(ml.device())
+      large:prefetch(ml.device { backend = "cuda:1" })
+    end, CARD)
+  end)
+
   it("M1: lets a script opt in, for that region alone", function()
     local seen = fake.call(function(ml)
       local region = ml.managed.allocate("128MiB", { oversubscribe = true })

@@ -26,7 +26,8 @@ typedef struct ml_card {
   CUfunction kernels[ML_KERNEL_COUNT];
 
   _Atomic uint64_t pool_bytes; /* Of all the devices on it. */
-  uint64_t managed_bytes;      /* Likewise. */
+  uint64_t managed_bytes;      /* Of the regions that they own or have used. */
+  uint64_t guarded_bytes;      /* Of those among them that may not oversubscribe. */
   uint64_t managed_room; /* Free and pool bytes together, when there was last no managed memory. */
 } ml_card;
 

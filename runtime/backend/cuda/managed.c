@@ -1,4 +1,5 @@
 /* Managed memory, which the driver pages. */
+#include <inttypes.h>
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,32 +16,88 @@ static ml_cuda_device *owner_of(const ml_managed *memory) {
   return ml_cuda_device_of(memory->owner);
 }
 
-/* Pages take memory only once they are touched, so what is free now says too much. The regions must
- * also fit, together, in what was free before the first of them. */
-static ml_status check_room(ml_card *card, uint64_t bytes, bool may_oversubscribe) {
+typedef struct cuda_managed {
+  ml_managed base;
+  bool may_oversubscribe;
+  uint64_t cards; /* A bit for each that it counts on: its owner's, and those that have used it. */
+} cuda_managed;
+
+static cuda_managed *region_of(ml_managed *memory) { return (cuda_managed *)memory; }
+
+static bool counts_on(const cuda_managed *region, const ml_card *card) {
+  return region->cards >> card->index & 1;
+}
+
+static void count_on(cuda_managed *region, ml_card *card) {
+  if (counts_on(region, card)) return;
+  region->cards |= UINT64_C(1) << card->index;
+  card->managed_bytes += region->base.size;
+  card->guarded_bytes += region->may_oversubscribe ? 0 : region->base.size;
+}
+
+static void stop_counting(const cuda_managed *region) {
+  for (uint64_t rest = region->cards; rest; rest &= rest - 1) {
+    ml_card *card = ml_card_at((uint32_t)__builtin_ctzll(rest));
+    card->managed_bytes -= region->base.size;
+    card->guarded_bytes -= region->may_oversubscribe ? 0 : region->base.size;
+  }
+}
+
+static ml_status require_fit(const ml_card *card, uint64_t bytes, uint64_t room) {
+  if (bytes <= room) return ML_OK;
+  return ml_fail(ML_OUT_OF_MEMORY,
+                 "%s is more than the %s that card %" PRIu32
+                 " has free for managed memory. Oversubscribing can hang a real GPU, so a region "
+                 "has to be allocated with the option `oversubscribe`",
+                 ml_format_size(bytes).text, ml_format_size(room).text, card->index);
+}
+
+/* For regions that are new to the card. Pages take memory only once they are touched, so what is
+ * free now says too much. The regions must also fit, together, in what was free before the first of
+ * them. */
+static ml_status check_room(ml_card *card, uint64_t guarded_bytes) {
   size_t free, total;
   ML_TRY(ML_CUDA(MemGetInfo, &free, &total));
   if (card->managed_bytes == 0) card->managed_room = free + card->pool_bytes;
   uint64_t taken = ml_min(card->managed_room, card->managed_bytes + card->pool_bytes);
-  uint64_t room = ml_min(free, card->managed_room - taken);
-  if (bytes <= room || may_oversubscribe) return ML_OK;
-  return ml_fail(
-      ML_OUT_OF_MEMORY,
-      "%s is more than the %s that the card has free for managed memory. Oversubscribing "
-      "can hang a real GPU, so it needs the option `oversubscribe`",
-      ml_format_size(bytes).text, ml_format_size(room).text);
+  return require_fit(card, guarded_bytes, ml_min(free, card->managed_room - taken));
+}
+
+static ml_status check_room_in_context(ml_cuda_device *device, uint64_t guarded_bytes) {
+  ML_RETURN_IN_CONTEXT(device, check_room(device->card, guarded_bytes));
+}
+
+/* Comes before work that may bring the regions' pages to the device's card. For those that already
+ * count there, what is free says too little, since they may be what fills it. */
+static ml_status admit(ml_cuda_device *device, ml_managed *const *memories, size_t count) {
+  ml_card *card = device->card;
+  bool has_new = false, has_guarded = false;
+  uint64_t new_guarded_bytes = 0;
+  for (size_t i = 0; i < count; i++) {
+    const cuda_managed *region = region_of(memories[i]);
+    bool is_new = !counts_on(region, card);
+    for (size_t earlier = 0; earlier < i; earlier++) is_new &= memories[earlier] != memories[i];
+    has_new |= is_new;
+    has_guarded |= !region->may_oversubscribe;
+    if (is_new && !region->may_oversubscribe) new_guarded_bytes += region->base.size;
+  }
+  if (has_new) ML_TRY(check_room_in_context(device, new_guarded_bytes));
+  uint64_t beside_pools = card->managed_room - ml_min(card->managed_room, card->pool_bytes);
+  if (has_guarded) ML_TRY(require_fit(card, card->guarded_bytes, beside_pools));
+  for (size_t i = 0; i < count; i++) count_on(region_of(memories[i]), card);
+  return ML_OK;
 }
 
 static ml_status allocate_pages(ml_managed *memory, const ml_managed_options *options) {
   ml_card *card = owner_of(memory)->card;
   CUdeviceptr pointer;
-  ML_TRY(check_room(card, memory->size, options->oversubscribe));
+  ML_TRY(check_room(card, options->oversubscribe ? 0 : memory->size));
   ML_TRY(
       ML_CUDA(MemAllocManaged, &pointer, memory->size, ml_first_attachment(options->visibility)));
   memory->start = pointer;
   ml_status status = ml_cupti_watch(memory->start, memory->size, card->index);
   if (status == ML_OK)
-    card->managed_bytes += memory->size;
+    count_on(region_of(memory), card);
   else
     ML_FINALLY(status, ML_CUDA_RELEASE(MemFree, pointer));
   return status;
@@ -52,11 +109,13 @@ static ml_status allocate_in_context(ml_managed *memory, const ml_managed_option
 
 static ml_status allocate(ml_backend *backend, uint64_t bytes, const ml_managed_options *options,
                           ml_managed **memory) {
-  *memory = malloc(sizeof **memory);
-  if (!*memory) return ml_fail_no_host_memory();
-  **memory = (ml_managed){.owner = backend, .size = bytes};
+  cuda_managed *region = malloc(sizeof *region);
+  if (!region) return ml_fail_no_host_memory();
+  *region = (cuda_managed){.base = {.owner = backend, .size = bytes},
+                           .may_oversubscribe = options->oversubscribe};
+  *memory = &region->base;
   ml_status status = allocate_in_context(*memory, options);
-  if (status != ML_OK) free(*memory);
+  if (status != ML_OK) free(region);
   return status;
 }
 
@@ -71,7 +130,7 @@ static ml_status free_region(ml_managed *memory) {
   ml_status status = ml_card_await_visitors(card);
   ML_FINALLY(status, free_pages(memory));
   ml_cupti_unwatch(memory->start);
-  card->managed_bytes -= memory->size;
+  stop_counting(region_of(memory));
   free(memory);
   return status;
 }
@@ -126,6 +185,7 @@ static ml_status attach(ml_managed *memory, ml_attachment attachment, ml_queue *
 
 static ml_status prefetch(ml_extent extent, ml_backend *place, ml_queue *queue) {
   ml_cuda_queue *on = ml_cuda_queue_of(queue);
+  if (place) ML_TRY(admit(ml_cuda_device_of(place), &extent.memory, 1));
   ML_RETURN_IN_CONTEXT(
       on->device,
       worked_on(extent.memory, on,
@@ -152,6 +212,7 @@ static ml_status touch_from_host(const ml_walk *walk) {
 static ml_status touch(ml_managed *memory, const ml_walk *walk, ml_queue *queue) {
   if (!queue) return touch_from_host(walk);
   ml_cuda_queue *on = ml_cuda_queue_of(queue);
+  ML_TRY(admit(on->device, &memory, 1));
   ml_walk plan = *walk;
   uint32_t writes = walk->writes;
   void *arguments[] = {&plan.first, &plan.last, &plan.count, &plan.stride,
@@ -162,6 +223,8 @@ static ml_status touch(ml_managed *memory, const ml_walk *walk, ml_queue *queue)
 static ml_status add(const ml_addition *addition, ml_queue *queue) {
   ml_cuda_queue *on = ml_cuda_queue_of(queue);
   ml_addition terms = *addition;
+  ml_managed *operands[] = {terms.sum.memory, terms.left.memory, terms.right.memory};
+  ML_TRY(admit(on->device, operands, ML_COUNT_OF(operands)));
   uint64_t size = ml_dtype_size(terms.dtype), count = terms.sum.size / size;
   uint32_t is_float = terms.dtype == ML_F32 || terms.dtype == ML_F64;
   void *arguments[] = {&terms.sum.start, &terms.left.start, &terms.right.start, &count, &size,
@@ -174,6 +237,7 @@ static ml_status add(const ml_addition *addition, ml_queue *queue) {
 
 /* A kernel moves the bytes between the region and the window. One of `to` and `from` is null. */
 static ml_status exchange(ml_cuda_device *device, ml_extent extent, char *to, const char *from) {
+  ML_TRY(admit(device, &extent.memory, 1));
   uint8_t *window = device->mailbox->window;
   uint64_t near = device->mailbox_address + offsetof(ml_mailbox, window);
   for (uint64_t done = 0, piece; done < extent.size; done += piece) {
