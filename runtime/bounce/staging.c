@@ -23,7 +23,7 @@ typedef struct transfer {
   ml_staging_options options; /* With its defaults filled in. */
   bool is_read, is_simulated;
   ml_virtual_clock clock;
-  uint64_t block_size;
+  uint64_t block_size, phantom_size;
   ml_staged_file file;
 
   _Atomic uint64_t next_task;
@@ -156,12 +156,9 @@ static ml_status run(transfer *job, int descriptor) {
   return status;
 }
 
-static ml_status read_open_file(transfer *job, int descriptor) {
+static ml_status read_from(transfer *job, int descriptor, uint64_t length) {
   ml_staging_options *options = &job->options;
-  struct stat about;
-  if (fstat(descriptor, &about) != 0 || !S_ISREG(about.st_mode))
-    return ml_fail(ML_INVALID_ARGUMENT, "%s is not a regular file", job->file.path);
-  uint64_t length = (uint64_t)about.st_size, rest = length - ml_min(length, options->file_offset);
+  uint64_t rest = length - ml_min(length, options->file_offset);
   if (!options->size) options->size = rest;
   if (options->file_offset > length || options->size > rest)
     return ml_fail(ML_SYSTEM_ERROR,
@@ -172,7 +169,15 @@ static ml_status read_open_file(transfer *job, int descriptor) {
   return run(job, descriptor);
 }
 
+static ml_status read_open_file(transfer *job, int descriptor) {
+  struct stat about;
+  if (fstat(descriptor, &about) != 0 || !S_ISREG(about.st_mode))
+    return ml_fail(ML_INVALID_ARGUMENT, "%s is not a regular file", job->file.path);
+  return read_from(job, descriptor, (uint64_t)about.st_size);
+}
+
 static ml_status read_file(transfer *job) {
+  if (job->phantom_size != ML_NO_PHANTOM) return read_from(job, ML_NO_FILE, job->phantom_size);
   const char *path = job->file.path;
   int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not hang us. */
   if (descriptor < 0) return ml_fail(ML_SYSTEM_ERROR, "cannot open %s: %s", path, strerror(errno));
@@ -192,7 +197,9 @@ static ml_status write_file(transfer *job) {
   ML_TRY(ml_check_bounds(options->offset, options->size, "block", job->block_size));
   if (!job->is_simulated) return ml_write_file(job->file.path, write_open_file, job);
   ML_TRY(ml_check_output_file(job->file.path));
-  return run(job, ML_NO_FILE);
+  ML_TRY(run(job, ML_NO_FILE));
+  ML_RETURN_LOCKED("staged_write", job->device, slot,
+                   ml_phantom_put(&slot->phantoms, job->file.path, options->size));
 }
 
 static ml_status describe_device(const ml_slot *slot, transfer *job) {
@@ -200,6 +207,7 @@ static ml_status describe_device(const ml_slot *slot, transfer *job) {
   ML_TRY(ml_slot_queue(slot, job->options.stream, &queue));
   job->is_simulated = slot->pool->backend->ops->is_simulated;
   job->clock = slot->config.clock;
+  job->phantom_size = ml_phantom_size(&slot->phantoms, job->file.path);
   if (job->block == ML_NULL_BLOCK) return ML_OK; /* What an empty file needs. */
   ml_index index;
   ML_TRY(ml_resolve_live(slot, job->block, &index));

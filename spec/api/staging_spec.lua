@@ -48,6 +48,29 @@ describe("a staged transfer on sim", function()
     assert.equal("old", folder:read "old")
     assert.is_nil(folder:read "new")
   end)
+
+  it("reads back the size that the device last wrote, by any spelling of the path", function()
+    local gpu, other, path = ml.device(), ml.device {}, folder.path .. "/new"
+    local block = gpu:alloc(100)
+    gpu:write_file(block, path)
+    assert.equal(100, gpu:read_file(block, folder.path .. "/./new").bytes)
+    gpu:write_file(block, path, { size = 30 })
+    assert.equal(20, gpu:read_file(block, path, { file_offset = 10 }).bytes)
+    api.fails("short read", gpu.read_file, gpu, block, path, { size = 31 })
+    api.fails("cannot open", other.read_file, other, other:alloc(100), path)
+    gpu:close()
+    gpu = ml.device {}
+    api.fails("cannot open", gpu.read_file, gpu, gpu:alloc(100), path)
+  end)
+
+  it("reads the real file again once that has changed", function()
+    local gpu, path = ml.device(), folder:write("old", "old")
+    local block = gpu:alloc(100)
+    gpu:write_file(block, path)
+    assert.equal(100, gpu:read_file(block, path).bytes)
+    folder:write("old", "newer")
+    assert.equal(5, gpu:read_file(block, path).bytes)
+  end)
 end)
 
 for _, backend in ipairs { "sim", "host #threads" } do

@@ -2,7 +2,8 @@
  *
  * A transfer is cut into *tasks*, which its threads take in turn. Each thread holds one buffer, and
  * moves a task in copies of at most the buffer's size. On `sim` the copies take virtual time and no
- * byte moves: a file is checked, but neither read nor written. */
+ * byte moves: a file is checked, but neither read nor written. The device remembers the size of
+ * each that it has written, so that it can read it back. */
 #ifndef MEMLAB_STAGING_H
 #define MEMLAB_STAGING_H
 

@@ -51,6 +51,7 @@ static ml_status vacate_slot(ml_slot *slot) {
     status = backend->ops->close(backend);
     slot->pool = NULL;
   }
+  ml_phantom_files_destroy(&slot->phantoms);
   free((char *)slot->config.name);
   free((char *)slot->config.options);
   slot->config = (ml_device_config){0};

@@ -10,6 +10,7 @@
 
 #include "core/bank.h"
 #include "core/error.h"
+#include "core/phantom_files.h"
 #include "pool/pool.h"
 
 typedef struct ml_slot {
@@ -26,6 +27,7 @@ typedef struct ml_slot {
   _Atomic ml_virtual_clock clock;
 
   ml_device_config config; /* Its name and options are the slot's own copies. */
+  ml_phantom_files phantoms;
   ml_generations generations;
   uint32_t uses;
   struct ml_slot *next_vacant;
