@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <lualib.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -73,6 +74,7 @@ int main(int argc, char **argv) {
   invocation call = {argc, argv, MLUA_EXIT_USAGE};
   /* If it is closed, the next file opened would take its place and get its messages. */
   if (fcntl(STDERR_FILENO, F_GETFD) < 0) dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
+  signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails as any other does. */
   lua_State *L = luaL_newstate();
   if (!L) {
     fputs("memlab: not enough memory to start Lua\n", stderr);

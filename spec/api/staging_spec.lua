@@ -172,7 +172,7 @@ for _, backend in ipairs { "sim", "host #threads" } do
         gpu:write_file(gpu:alloc "8MiB", "data/old", { task_size = "64KiB", threads = 3 })
       ]]
       local path = folder:write("data/old", "old")
-      local child = folder:run("trap '' XFSZ; ulimit -f 1024; memlab run - --device host", script)
+      local child = folder:run("ulimit -f 1024; memlab run - --device host", script)
       assert.equal(1, child.status)
       api.contains(child.stderr, "data/old: File too large")
       assert.equal("old", folder:read "data/old")
