@@ -145,7 +145,7 @@ static ml_status run(transfer *job, int descriptor) {
   report->tasks = report->bytes ? (report->bytes - 1) / job->options.task_size + 1 : 0;
   job->file.cached = descriptor;
   job->file.direct = ML_NO_FILE;
-  if (job->options.policy != ML_BOUNCE_PINNED && descriptor != ML_NO_FILE)
+  if (job->options.policy != ML_BOUNCE_PINNED && !job->is_simulated)
     ml_staged_file_open_direct(&job->file, job->is_read ? O_RDONLY : O_WRONLY);
 
   ml_status status = run_with_buffers(job);

@@ -57,10 +57,9 @@ describe("a staged transfer on the run's device", function()
       it("uses Direct I/O if it is page-aligned, unless that is refused", function()
         ml.bounce.set_buffer_size "256KiB"
         local transfer = round_trip(device.noise(128 * KiB + 3), {})[1]
-        assert.equal(policy ~= "pinned", transfer.direct_io or transfer.direct_io_refused)
-        if device.holds_bytes() and not transfer.direct_io_refused then
-          assert.equal(policy == "pinned" and 0 or 128 * KiB, transfer.direct_bytes)
-        end
+        local is_tried = policy ~= "pinned" and device.holds_bytes()
+        assert.equal(is_tried, transfer.direct_io or transfer.direct_io_refused)
+        assert.equal(transfer.direct_io and 128 * KiB or 0, transfer.direct_bytes)
       end)
 
       it("moves only the range that is asked for", function()
