@@ -344,6 +344,18 @@ fake.describe("the touch kernel", function()
     assert.same(EVERY_PAGE, sorted(full.loads))
   end)
 
+  it("ends within 1024 accesses once its device closes", function()
+    local loads = fake.call(function(ml, driver)
+      local gpu = ml.device {}
+      local stream = gpu:stream()
+      stream:launch "1h" -- So that the touch starts only after the close.
+      ml.managed.allocate(gpu, "1MiB"):touch(gpu, { stride = 1, stream = stream })
+      gpu:close()
+      return tonumber(driver.launch_loads(nil, 0))
+    end)
+    assert.is_true(loads <= 1024, loads)
+  end)
+
   it("assembles with ptxas, beside the other kernels", function()
     local home = os.getenv "CUDA_HOME"
     local find = ("PATH=%s:$PATH; command -v ptxas"):format(shell.quote((home or "") .. "/bin"))

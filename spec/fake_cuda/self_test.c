@@ -75,11 +75,11 @@ static int tear_down(__attribute__((unused)) void **state) {
 }
 
 /* On a little-endian host, a narrow parameter reads the low half of its value. */
-#define LAUNCH(name, blocks, threads, ...) launch(name, blocks, threads, (uint64_t[8]){__VA_ARGS__})
+#define LAUNCH(name, blocks, threads, ...) launch(name, blocks, threads, (uint64_t[9]){__VA_ARGS__})
 
-static void launch(const char *name, unsigned blocks, unsigned threads, uint64_t values[8]) {
+static void launch(const char *name, unsigned blocks, unsigned threads, uint64_t values[9]) {
   CUfunction kernel;
-  void *arguments[8];
+  void *arguments[9];
   for (size_t i = 0; i < COUNT_OF(arguments); i++) arguments[i] = &values[i];
   assert_ok(cu.ModuleGetFunction(&kernel, module, name));
   assert_ok(cu.LaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, NULL));
@@ -256,7 +256,8 @@ TEST(a_shuffled_touch_visits_each_page_once) {
   enum { COUNT = 50 };
   CUdeviceptr first = new_managed(COUNT * PAGE);
   uint64_t loads[COUNT], visited = 0;
-  LAUNCH("touch", 2, 4, first, first + COUNT * PAGE - 1, COUNT, PAGE, 0xC0FFEE1234, 63, 3, 1);
+  LAUNCH("touch", 2, 4, first, first + COUNT * PAGE - 1, COUNT, PAGE, 0xC0FFEE1234, 63, 3, 1,
+         0 /* Too few accesses to read `stop`. */);
   assert_ok(cu.MemFree(first));
   assert_int_equal(fake_cuda_launch_blocks(), 2);
   assert_int_equal(fake_cuda_launch_block_threads(), 4);

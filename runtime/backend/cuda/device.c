@@ -67,7 +67,7 @@ static ml_status open_device(ml_device_config *config, ml_backend **backend) {
   return status;
 }
 
-/* A card cannot drop work. Timed launches end early, and the rest has to run. */
+/* A card cannot drop work. Timed launches and touches end early, and the rest has to run. */
 static void abandon(ml_backend *backend) {
   ml_cuda_device *device = ml_cuda_device_of(backend);
   atomic_store(&device->mailbox->stop, 1);

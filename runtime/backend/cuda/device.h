@@ -2,6 +2,8 @@
 #ifndef ML_BACKEND_CUDA_DEVICE_H
 #define ML_BACKEND_CUDA_DEVICE_H
 
+#include <stddef.h>
+
 #include "backend/cuda/card.h"
 #include "backend/cuda/cupti.h"
 #include "backend/managed.h"
@@ -9,7 +11,7 @@
 
 /* Pinned host memory that kernels reach across the link. */
 typedef struct ml_mailbox {
-  _Atomic uint32_t stop;                      /* Ends every timed launch. */
+  _Atomic uint32_t stop;                      /* Ends every timed launch and touch. */
   _Alignas(256) uint8_t window[256 * ML_KIB]; /* For a kernel's reads and writes of a region. */
 } ml_mailbox;
 
@@ -35,6 +37,10 @@ typedef struct ml_cuda_device {
 
 static inline ml_cuda_device *ml_cuda_device_of(ml_backend *backend) {
   return (ml_cuda_device *)backend;
+}
+
+static inline CUdeviceptr ml_cuda_stop_address(const ml_cuda_device *device) {
+  return device->mailbox_address + offsetof(ml_mailbox, stop);
 }
 
 /* Of a device, or of the host for null. */

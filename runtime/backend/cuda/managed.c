@@ -215,8 +215,9 @@ static ml_status touch(ml_managed *memory, const ml_walk *walk, ml_queue *queue)
   ML_TRY(admit(on->device, &memory, 1));
   ml_walk plan = *walk;
   uint32_t writes = walk->writes;
-  void *arguments[] = {&plan.first, &plan.last, &plan.count, &plan.stride,
-                       &plan.key,   &plan.mask, &plan.shift, &writes};
+  CUdeviceptr stop = ml_cuda_stop_address(on->device);
+  void *arguments[] = {&plan.first, &plan.last,  &plan.count, &plan.stride, &plan.key,
+                       &plan.mask,  &plan.shift, &writes,     &stop};
   return worked_on(memory, on, launch(on, ML_TOUCH_KERNEL, walk->batch, arguments));
 }
 

@@ -1,6 +1,5 @@
 #include "backend/cuda/queue.h"
 
-#include <stddef.h>
 #include <stdlib.h>
 
 #include "backend/host/ranges.h"
@@ -99,7 +98,7 @@ ml_status ml_cuda_drain(ml_queue *queue) {
 }
 
 static ml_status spin(ml_cuda_queue *self, uint64_t nanoseconds) {
-  CUdeviceptr stop = self->device->mailbox_address + offsetof(ml_mailbox, stop);
+  CUdeviceptr stop = ml_cuda_stop_address(self->device);
   return ml_cuda_submitted(self, ml_card_launch(self->device->card, ML_SPIN_KERNEL, 1, self->stream,
                                                 (void *[]){&nanoseconds, &stop}));
 }
