@@ -1,6 +1,9 @@
 -- The paging model beside a real card: the same accesses on a simulated device and on the run's.
 --
 --   memlab run scripts/model_check.lua --device cuda:0 --link pcie5
+--
+-- The model counts the pages that faulted, and CUPTI the groups in which a card's faults arrived.
+-- A group is one page when they come one at a time, but many in the batched sweep.
 local ml = require "memlab"
 
 local p = ml.params { size = "16MiB" }
@@ -39,7 +42,8 @@ for position, case in ipairs(cases) do
   if has_card then
     card_faults, card_bytes = run(card, case)
   end
-  faults[position] = { case = case.name, measured = card_faults, simulated = model_faults }
+  faults[position] =
+    { case = case.name, measured_groups = card_faults, simulated_pages = model_faults }
   migrated[position] =
     { case = case.name, measured_bytes = card_bytes, simulated_bytes = model_bytes }
 end
