@@ -59,11 +59,20 @@ local strategies = {
   },
 }
 
+-- On a card a figure may be "not measured", as all are until the first has been counted.
+local function growth(before, after)
+  local grown = {}
+  for name, value in pairs(after) do
+    grown[name] = tonumber(value) and value - (tonumber(before[name]) or 0) or value
+  end
+  return grown
+end
+
 local gpu, rows = ml.device { capacity = p.capacity }, {}
 for position, strategy in ipairs(strategies) do
   ml.with(ml.managed.allocate(gpu, size), function(region)
     region:touch("host", { write = true })
-    gpu:reset_managed_stats()
+    local before = gpu:managed_stats()
     local start = ml.now()
     if strategy.advise then
       strategy.advise(gpu, region)
@@ -71,7 +80,7 @@ for position, strategy in ipairs(strategies) do
     for _ = 1, p.sweeps do
       (strategy.sweep or sweep)(gpu, region)
     end
-    local time, stats = ml.now() - start, gpu:managed_stats()
+    local time, stats = ml.now() - start, growth(before, gpu:managed_stats())
     rows[position] = {
       strategy = strategy.name,
       bytes_to_device = stats.bytes_to_device,

@@ -323,6 +323,15 @@ script("oversubscription.lua", function(run)
     assert.near(swept / (2 * MiB) * transfer_time(2 * MiB, 25.1), rows["accessed by"].total_ns, 160)
   end)
 
+  it("leaves the faults of all its strategies in the run's summary", function()
+    local report, faults = run { capacity = "64MiB", piece = "8MiB" }, 0
+    for _, row in ipairs(report.results.by_total_time) do
+      faults = faults + row.device_faults
+    end
+    assert.is_true(faults > 0)
+    assert.equal(faults, report.devices[1].managed_stats.device_faults)
+  end)
+
   it("moves a region that fits only once", function()
     local rows = by_strategy { capacity = "64MiB", share = 0.5 }
     assert.equal(32 * MiB, rows["demand paging"].bytes_to_device)
