@@ -202,6 +202,20 @@ describe("managed memory:", function()
       assert.equal(0, gpu:counters().alloc_count)
     end)
 
+    it("is named in a span's errors as the script wrote it", function()
+      device.needs "managed"
+      local span = managed.make_unique_span("i8", 2)
+      api.fails(": make_unique_span: ", managed.make_unique_span, "f64", 2 ^ 61)
+      api.fails(": make_unique_span: ", managed.make_unique_span, "f65", 1)
+      api.fails(": fill: 300 does not fit", span.fill, span, 300)
+      api.fails(": span[1]: 300 does not fit", function()
+        span[1] = 300
+      end)
+      api.fails(": span[3]: ", function()
+        return span[3]
+      end)
+    end)
+
     it("M18: is not supported by a device without managed memory", function()
       api.fails("not supported", managed.allocate, ml.device { managed_memory = false }, 1)
     end)

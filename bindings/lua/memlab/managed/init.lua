@@ -75,7 +75,11 @@ end
 ---@return memlab.Span
 local function make_span(device, dtype, count, options)
   errors.check_type("make_unique_span", "the count", count, "number")
-  return spans.new(allocate(device, ml.sizeof(dtype, count), options), dtype:lower())
+  local has_size, size = pcall(ml.sizeof, dtype, count)
+  if not has_size then -- The script never called sizeof.
+    error(tostring(size):gsub("sizeof: ", "make_unique_span: ", 1), 0)
+  end
+  return spans.new(allocate(device, size, options), dtype:lower())
 end
 
 ---An owner of `count` elements of a dtype, which are not initialised. The device may be left out.

@@ -147,12 +147,12 @@ local function pack(op, values, count, element)
   return ffi.string(array, ffi.sizeof(array))
 end
 
----The elements as a list.
----@param options memlab.SpanOptions?
+---@param op string
+---@param span any
+---@param options memlab.SpanOptions
 ---@return (number|boolean)[]
-function Span:read(options)
-  options = options or {}
-  local part, count, element = select_part("read", self, options)
+local function read(op, span, options)
+  local part, count, element = select_part(op, span, options)
   local ffi, bytes, values = require "ffi", part:read { by = options.by }, {}
   local array = ffi.new(element.array, count)
   ffi.copy(array, bytes, #bytes)
@@ -160,6 +160,13 @@ function Span:read(options)
     values[position] = tonumber(array[position - 1]) or array[position - 1]
   end
   return values
+end
+
+---The elements as a list.
+---@param options memlab.SpanOptions?
+---@return (number|boolean)[]
+function Span:read(options)
+  return read("read", self, options or {})
 end
 
 ---Writes a list of values.
@@ -172,17 +179,31 @@ function Span:write(values, options)
   part:write(pack("write", values, count, element), { by = options.by })
 end
 
----Sets elements to one value.
+---@param op string
+---@param span any
 ---@param value number|boolean
----@param options memlab.SpanOptions?
-function Span:fill(value, options)
-  options = options or {}
-  local part, _, element = select_part("fill", self, options)
-  local one = pack("fill", { value }, 1, element)
+---@param options memlab.SpanOptions
+local function fill(op, span, value, options)
+  local part, _, element = select_part(op, span, options)
+  local one = pack(op, { value }, 1, element)
   local many = one:rep(math.min(part:size(), FILL_BYTES) / #one)
   for offset = 0, part:size() - 1, FILL_BYTES do
     part:write(many:sub(1, part:size() - offset), { offset = offset, by = options.by })
   end
+end
+
+---Sets elements to one value.
+---@param value number|boolean
+---@param options memlab.SpanOptions?
+function Span:fill(value, options)
+  fill("fill", self, value, options or {})
+end
+
+---What errors call an access by index.
+---@param position any
+---@return string
+local function element_name(position)
+  return ("span[%s]"):format(tostring(position))
 end
 
 local metatable = getmetatable(prototype)
@@ -193,7 +214,7 @@ metatable.__name, metatable.__methods, metatable.__len = "Span", Span, Span.coun
 ---@return any
 function metatable.__index(span, key)
   if type(key) == "number" then
-    return span:read({ first = key, count = 1 })[1]
+    return read(element_name(key), span, { first = key, count = 1 })[1]
   end
   return Span[key]
 end
@@ -202,7 +223,7 @@ end
 ---@param position integer
 ---@param value number|boolean
 function metatable.__newindex(span, position, value)
-  span:fill(value, { first = position, count = 1 })
+  fill(element_name(position), span, value, { first = position, count = 1 })
 end
 
 ---@param span memlab.Span
