@@ -207,6 +207,18 @@ describe("on the run's device,", function()
       end
     end)
 
+    it("spares the next block, if its freed target was recorded on its stream", function()
+      device.needs "bytes"
+      local source, target = holding "AAAA", gpu:alloc(4)
+      first:launch "20ms"
+      first:copy(target, source)
+      gpu:record_stream(target, first)
+      gpu:free(target)
+      local next_block = holding "BBBB"
+      first:synchronize()
+      assert.equal("BBBB", gpu:read(next_block))
+    end)
+
     it("must fit both ends", function()
       local small, large, buffer = gpu:alloc(10), gpu:alloc(11), ml.bounce.allocate("pinned", 10)
       api.fails("past the end", first.copy, first, small, large)

@@ -391,7 +391,8 @@ local Stream = {}
 function Stream:launch(duration) end
 
 ---Queues a copy between a block of the stream's device and another block or a bounce buffer. On sim
----it only takes time.
+---it only takes time. A block of another stream needs `record_stream` if it may be freed before the
+---copy ends.
 ---@param to memlab.Block|memlab.Buffer
 ---@param from memlab.Block|memlab.Buffer
 ---@param options memlab.CopyOptions?
