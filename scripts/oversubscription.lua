@@ -3,7 +3,7 @@
 --
 --   memlab run scripts/oversubscription.lua --link pcie3 --arg share=1.5
 --
--- On a real card the capacity caps only the pool. The region then fits, and is never oversubscribed.
+-- On a real card the capacity caps only the pool, so the region fits and is never oversubscribed.
 local ml = require "memlab"
 
 local p = ml.params { capacity = "1GiB", share = 1.25, sweeps = 4, piece = "32MiB", batch = 256 }
