@@ -149,6 +149,23 @@ fake.describe("the driver", function()
   end)
 end)
 
+fake.describe("an expandable pool", function()
+  it("holds bytes across two pages, and unmaps them when its cache is released", function()
+    local seen = fake.call(function(ml, driver)
+      local gpu = ml.device { policy = "pytorch", options = "expandable_segments:True" }
+      local block, offset = gpu:alloc "30MiB", ml.size "20MiB" - 3 -- PyTorch's pages are 20 MiB.
+      gpu:write(block, "across", { offset = offset })
+      local seen = { text = gpu:read(block, { offset = offset, size = 6 }) }
+      gpu:free(block)
+      seen.cached = driver.live "mapping"
+      gpu:release_cached_memory()
+      seen.released = driver.live "mapping"
+      return seen
+    end)
+    assert.same({ text = "across", cached = 2, released = 0 }, seen)
+  end)
+end)
+
 fake.describe("the oversubscription guard", function()
   local CARD = { FAKE_CUDA_MEMORY = 64 * api.MiB }
 
@@ -188,6 +205,65 @@ fake.describe("the oversubscription guard", function()
       ["beside a block"] = false,
       ["after frees"] = true,
     }, allowed)
+  end)
+
+  it("refuses every use on the card while the pool has the room, and none by the host", function()
+    local seen = fake.call(function(ml, driver)
+      local gpu = ml.device { policy = "direct" }
+      local span = ml.managed.make_unique_span(gpu, "i32", ml.size "10MiB")
+      local region, block, errors = span:get():sub(0, 4), gpu:alloc "40MiB", {}
+      for name, use in pairs {
+        prefetch = { region.prefetch, region, gpu },
+        touch = { region.touch, region, gpu },
+        add = { ml.managed.add, span, span, span },
+        read = { region.read, region, { by = gpu } },
+        write = { region.write, region, "x", { by = gpu } },
+      } do
+        errors[name] = select(2, pcall(unpack(use)))
+      end
+      local calls = driver.calls "cuMemPrefetchAsync" + driver.calls "cuLaunchKernel"
+      region:touch "host"
+      region:prefetch "host"
+      gpu:free(block)
+      region:touch(gpu)
+      return { errors = errors, calls = calls }
+    end, CARD)
+    for _, name in ipairs { "prefetch", "touch", "add", "read", "write" } do
+      api.contains(seen.errors[name], name .. ": 40.00 MiB", "24.00 MiB", "oversubscribe")
+    end
+    assert.equal(0, seen.calls)
+  end)
+
+  it("counts a region once on each other card that uses it, until it is freed", function()
+    local allowed = fake.call(function(ml)
+      local other, allowed = ml.device { backend = "cuda:1", policy = "direct" }, {}
+      local region, block = ml.managed.allocate(ml.device(), "40MiB"), other:alloc "40MiB"
+      allowed.beside_a_block = pcall(region.prefetch, region, other)
+      other:free(block)
+      allowed.first = pcall(region.prefetch, region, other)
+      allowed.again = pcall(region.touch, region, other)
+      allowed.beside_the_visitor = pcall(ml.managed.allocate, other, "40MiB")
+      region:free()
+      allowed.afterwards = pcall(ml.managed.allocate, other, "40MiB")
+      return allowed
+    end, CARD)
+    assert.same({
+      beside_a_block = false,
+      first = true,
+      again = true,
+      beside_the_visitor = false,
+      afterwards = true,
+    }, allowed)
+  end)
+
+  it("lets a region that opted in go anywhere, without barring an earlier one", function()
+    fake.call(function(ml)
+      local small = ml.managed.allocate "1MiB"
+      local large = ml.managed.allocate("128MiB", { oversubscribe = true })
+      large:prefetch(ml.device())
+      small:prefetch(ml.device())
+      large:prefetch(ml.device { backend = "cuda:1" })
+    end, CARD)
   end)
 
   it("M1: lets a script opt in, for that region alone", function()
@@ -266,6 +342,18 @@ fake.describe("the touch kernel", function()
     assert.same({ 7, 256 }, { few.threads, full.threads })
     assert.same(EVERY_PAGE, sorted(few.loads))
     assert.same(EVERY_PAGE, sorted(full.loads))
+  end)
+
+  it("ends within 1024 accesses once its device closes", function()
+    local loads = fake.call(function(ml, driver)
+      local gpu = ml.device {}
+      local stream = gpu:stream()
+      stream:launch "1h" -- So that the touch starts only after the close.
+      ml.managed.allocate(gpu, "1MiB"):touch(gpu, { stride = 1, stream = stream })
+      gpu:close()
+      return tonumber(driver.launch_loads(nil, 0))
+    end)
+    assert.is_true(loads <= 1024, loads)
   end)
 
   it("assembles with ptxas, beside the other kernels", function()
