@@ -1,7 +1,7 @@
 -- A file read into a block through bounce buffers of each size in turn. Small buffers make many
 -- slow copies, and those larger than a task only hold more memory.
 --
---   memlab run scripts/buffer_size.lua --arg file=model.safetensors --arg policy=page_aligned_pinned
+--   memlab run scripts/buffer_size.lua --arg file=weights.bin --arg policy=page_aligned_pinned
 local ml = require "memlab"
 
 local p = ml.params {

@@ -79,7 +79,8 @@ describe("memlab run", function()
   it("shows a list of like records as a table, and any other list as it is", function()
     local script = [[
       local ml = require "memlab"
-      ml.result("rows", { { z = "a\tb", n_bytes = 2048, x = 1 / 3 }, { z = "c", n_bytes = 1, x = 2 } })
+      ml.result("rows", { { z = "a\tb", n_bytes = 2048, x = 1 / 3 },
+                          { z = "c", n_bytes = 1, x = 2 } })
       ml.result("ragged", { { a = 1 }, { b = 2 } })
     ]]
     local shown = shell.run("memlab run -", {}, script).stdout

@@ -13,8 +13,8 @@ local warn = require "memlab.warnings"
 
 local source = {}
 
-source.HOW_TO_RECORD = "To record events, call torch.cuda.memory._record_memory_history() before the "
-  .. "work, and torch.cuda.memory._dump_snapshot(path) after it."
+source.HOW_TO_RECORD = "To record events, call torch.cuda.memory._record_memory_history() before "
+  .. "the work, and torch.cuda.memory._dump_snapshot(path) after it."
 
 ---@param command string
 ---@param description string

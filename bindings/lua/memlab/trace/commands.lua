@@ -18,7 +18,7 @@ local TORCH_VERSIONS = { "2.13", "2.12" }
 
 ---@class memlab.ReplaySettings
 ---@field gpu integer? Default: the one that failed, else the busiest.
----@field policy string? Default: the run's if flags or configuration name one, else the recording's.
+---@field policy string? Default: that of flags or configuration, else the recording's.
 ---@field options string|table|nil Likewise. They replace the recording's.
 ---@field capacity memlab.Size? Likewise.
 ---@field limit memlab.Size?
@@ -166,8 +166,8 @@ local function options_with_version(trace, track, device)
     or nil
 end
 
----Plays one GPU's requests through a pool, and returns what `memlab replay --json` prints. A request
----that fails is counted, and the replay goes on.
+---Plays one GPU's requests through a pool, and returns what `memlab replay --json` prints. A
+---request that fails is counted, and the replay goes on.
 ---@param trace memlab.Trace|string A trace, or its path.
 ---@param given memlab.ReplaySettings?
 ---@param on_event? fun(event: memlab.TraceEvent, replay: memlab.Replay): any Called after each of

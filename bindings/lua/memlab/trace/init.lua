@@ -98,7 +98,7 @@ end
 ---@field gpu integer? Default: the one that failed, else the busiest.
 ---@field kind string? Only events of this kind.
 
----An iterator over one GPU's events. A selection leaves only those about the blocks that it chooses.
+---An iterator over one GPU's events. A selection leaves only those about the blocks it chooses.
 ---@param options memlab.EventOptions?
 ---@return fun(): memlab.TraceEvent?
 function Trace:events(options)

@@ -9,8 +9,8 @@ local text = require "memlab.text"
 return function(words)
   local parser = source.parser(
     "convert",
-    "Writes a trace in another format, with every GPU unless one is named. Given other settings, it "
-      .. "writes what a replay under them does.",
+    "Writes a trace in another format, with every GPU unless one is named. Given other settings, "
+      .. "it writes what a replay under them does.",
     "memlab convert job.pickle job.trace.gz"
   )
   parser:argument("output", "A .trace or a .pickle, which .gz may follow.")

@@ -29,7 +29,8 @@ end
 
 ---@alias memlab.Failure { kind: string, message: string }
 
----Calls `fn`, which only a failing driver or disk or an interrupt can stop, and tells the user if one does.
+---Calls `fn`, which only a failing driver or disk or an interrupt can stop, and tells the user
+---if one does.
 ---@param fn function
 ---@param ... any
 ---@return any result

@@ -34,7 +34,7 @@ end
 return function(words)
   local parser = source.parser(
     "verify",
-    "Checks that the model makes a snapshot's recorded decisions, on every GPU unless one is named.",
+    "Checks that the model makes a snapshot's decisions, on every GPU unless one is named.",
     "memlab verify job.pickle"
   )
   local given = flags.parse(parser, words)
