@@ -18,7 +18,7 @@ local cases = {
 }
 
 local function run(gpu, case)
-  return ml.with(ml.managed.allocate(gpu, p.size), function(region)
+  local stats = ml.with(ml.managed.allocate(gpu, p.size), function(region)
     region:touch("host", { write = true })
     if case.prefetches then
       region:prefetch(gpu)
@@ -26,12 +26,12 @@ local function run(gpu, case)
     end
     gpu:reset_managed_stats()
     region:touch(case.by_host and "host" or gpu, case.touch)
-    local stats = gpu:managed_stats()
-    if case.by_host then
-      return stats.host_faults, stats.bytes_to_host
-    end
-    return stats.device_faults, stats.bytes_to_device
+    return gpu:managed_stats()
   end)
+  if case.by_host then
+    return stats.host_faults, stats.bytes_to_host
+  end
+  return stats.device_faults, stats.bytes_to_device
 end
 
 local card, model = ml.device(), ml.device { backend = "sim", name = "model" }

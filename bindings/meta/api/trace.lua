@@ -48,6 +48,7 @@
 ---@field format string "snapshot", "rmm" or "trace".
 ---@field devices memlab.TrackInfo[]
 ---@field warnings string[]
+---@field advice string? From the command, for a snapshot with no events: how to record them.
 
 ---@class memlab.ReplayResult
 ---@field index integer The GPU's.

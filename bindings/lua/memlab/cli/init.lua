@@ -80,9 +80,11 @@ return function(words)
   local succeeded, result = xpcall(dispatch, keep_traceback, words)
   if succeeded then
     return result
-  elseif result.status then
-    return result.status
   end
-  require("memlab.cli.failure").print(result)
+  local problem = result --[[@as { status: integer? }]]
+  if problem.status then
+    return problem.status
+  end
+  require("memlab.cli.failure").print(problem)
   return status.BAD_INPUT
 end

@@ -115,7 +115,7 @@ local function select_part(op, span, options, count)
     errors.raise(op, "Lua has no %s values: use the bytes of span:get()", dtype)
   end
   local first, size = options.first or 1, ml.sizeof(dtype)
-  count = count or options.count or is_whole(first) and math.max(#span - first + 1, 0)
+  count = count or options.count or is_whole(first) and math.max(#span - first + 1, 0) or 0
   if
     not (is_whole(first) and is_whole(count))
     or first < 1

@@ -81,8 +81,10 @@ local function verify_once(trace, track, chosen)
   return with_replay(trace, track, chosen, function(replay)
     local result, divergence = internal.verify(replay)
     local summary = internal.summary(replay)
-    result.first_divergence = divergence
-      and tables.copy(traces.event(trace, track, divergence.index), divergence)
+    if divergence then
+      local event = traces.event(trace, track, divergence.index)
+      result.first_divergence = tables.copy(event, divergence) --[[@as memlab.Divergence]]
+    end
     result.options, result.warnings = summary.options, summary.warnings
     result.capacity_bytes = summary.capacity_bytes
     return result

@@ -75,7 +75,7 @@ local function close_forgotten_scopes()
 end
 
 ---os.exit would end the process with no report.
----@param before_exit fun()
+---@param before_exit fun(): integer? It may give another exit status.
 local function report_on_exit(before_exit)
   local exit = os.exit
   rawset(os, "exit", function(...)
