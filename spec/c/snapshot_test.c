@@ -268,7 +268,9 @@ TEST(a_state_must_agree_with_itself_and_the_events) {
   assert_refused(SNAPSHOT(IDLE, ALLOC(100M, 2M), ""), "event 0 of GPU 0, alloc at 0x6400000");
   assert_refused(SNAPSHOT(IDLE, ASK(100M, 2M), ""), "never completed");
   assert_refused(SNAPSHOT(IDLE, FREE(100M, 2M) FREE(100M, 2M), ""), "no alloc in between");
-  assert_refused(SNAPSHOT(IDLE, FREE(500M, 2M), ""), "no segment");
+  assert_refused(SNAPSHOT(IDLE, ALLOC(500M, 2M) FREE(500M, 2M), ""), "no segment");
+  assert_refused(SNAPSHOT(IDLE, ALLOC(119M, 2M) FREE(119M, 2M), ""), "do not fit");
+  assert_refused(SNAPSHOT(IDLE, FREE(500M, 2M), ""), "no room");
   assert_refused(SNAPSHOT(IDLE, FREE(100M, 3M) FREE(102M, 2M), ""), "no room");
   assert_refused(SNAPSHOT(IDLE, EVENT(segment_alloc, 100M, 22M), ""), "not all in segments");
   assert_refused(SNAPSHOT(IDLE, EVENT(segment_free, 100M, 20M), ""), "overlap");

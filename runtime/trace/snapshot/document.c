@@ -57,7 +57,7 @@ static ml_status condense_frame(const ml_fields *fields, ml_pickle_value *conden
   return ML_OK;
 }
 
-static ml_status condense_dict(ml_document *document, ml_pickle_items items,
+static ml_status condense_dict(ml_document *document, const ml_pickle_items *items,
                                ml_pickle_value *condensed) {
   ml_fields fields;
   ml_fields_spread(document, items, "an event", &fields);
@@ -73,22 +73,24 @@ static ml_status condense_dict(ml_document *document, ml_pickle_items items,
   return is_frame ? condense_frame(&fields, condensed) : ML_OK;
 }
 
-static ml_status condense_stack(ml_document *document, ml_pickle_items items,
+static ml_status condense_stack(ml_document *document, const ml_pickle_items *items,
                                 ml_pickle_value *condensed) {
-  if (items.count == 0 || ml_pickle_type_of(items.at[0]) != ML_CONDENSED_FRAME) return ML_OK;
-  ML_TRY(ml_array_reserve(&document->frames, items.count));
+  if (items->count == 0 || ml_pickle_type_of(items->at[0]) != ML_CONDENSED_FRAME) return ML_OK;
+  ML_TRY(ml_array_reserve(&document->frames, items->count));
   uint32_t *frames = document->frames.items;
-  for (size_t i = 0; i < items.count; i++) {
-    if (ml_pickle_type_of(items.at[i]) != ML_CONDENSED_FRAME) return ML_OK;
-    frames[i] = (uint32_t)ml_pickle_payload(items.at[i]);
+  ml_pickle_value other_types = 0; /* A loop with no way out is vectorised. */
+  for (size_t i = 0; i < items->count; i++) {
+    other_types |= items->at[i] ^ ML_CONDENSED_FRAME;
+    frames[i] = (uint32_t)ml_pickle_payload(items->at[i]);
   }
+  if (ml_pickle_type_of(other_types)) return ML_OK;
   uint32_t stack;
-  ML_TRY(ml_trace_intern_stack(document->trace, frames, items.count, &stack));
+  ML_TRY(ml_trace_intern_stack(document->trace, frames, items->count, &stack));
   *condensed = ml_pickle_make(ML_CONDENSED_STACK, stack);
   return ML_OK;
 }
 
-static ml_status condense(void *document, ml_pickle_type type, ml_pickle_items items,
+static ml_status condense(void *document, ml_pickle_type type, const ml_pickle_items *items,
                           ml_pickle_value *condensed) {
   if (type == ML_PICKLE_DICT) return condense_dict(document, items, condensed);
   return type == ML_PICKLE_SEQUENCE ? condense_stack(document, items, condensed) : ML_OK;

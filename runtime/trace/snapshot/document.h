@@ -61,7 +61,7 @@ typedef struct ml_fields {
 /* `offset` is that of the container which holds the value. */
 ml_status ml_fields_open(ml_document *document, ml_pickle_value dict, const char *what,
                          uint64_t offset, ml_fields *fields);
-void ml_fields_spread(ml_document *document, ml_pickle_items items, const char *what,
+void ml_fields_spread(ml_document *document, const ml_pickle_items *items, const char *what,
                       ml_fields *fields);
 
 ml_status ml_fields_require(const ml_fields *fields, ml_word key);

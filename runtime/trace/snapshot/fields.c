@@ -27,11 +27,11 @@ static const char *describe_type(unsigned type) {
   return names[type];
 }
 
-void ml_fields_spread(ml_document *document, ml_pickle_items items, const char *what,
+void ml_fields_spread(ml_document *document, const ml_pickle_items *items, const char *what,
                       ml_fields *fields) {
-  *fields = (ml_fields){.document = document, .what = what, .offset = items.offset};
-  for (size_t i = 0; i < items.count; i += 2) {
-    ml_pickle_value key = items.at[i], value = items.at[i + 1];
+  *fields = (ml_fields){.document = document, .what = what, .offset = items->offset};
+  for (size_t i = 0; i < items->count; i += 2) {
+    ml_pickle_value key = items->at[i], value = items->at[i + 1];
     if (ml_pickle_type_of(key) == ML_PICKLE_STRING && ml_pickle_payload(key) < WORD_KEY_COUNT)
       fields->of[ml_pickle_payload(key)] = ml_pickle_type_of(value) == ML_PICKLE_NONE ? 0 : value;
   }
@@ -47,7 +47,8 @@ static ml_status expect_type(const ml_document *document, ml_pickle_value value,
 ml_status ml_fields_open(ml_document *document, ml_pickle_value dict, const char *what,
                          uint64_t offset, ml_fields *fields) {
   ML_TRY(expect_type(document, dict, ML_PICKLE_DICT, what, offset));
-  ml_fields_spread(document, ml_pickle_items_of(&document->pickle, dict), what, fields);
+  ml_pickle_items items = ml_pickle_items_of(&document->pickle, dict);
+  ml_fields_spread(document, &items, what, fields);
   return ML_OK;
 }
 

@@ -26,29 +26,29 @@ static ml_status require_values(const ml_pickle_machine *machine, size_t count) 
 }
 
 /* With one entry for each known key, looking into a dict costs little however large it was. */
-static void store_known_entries(ml_pickle *pickle, ml_pickle_items items) {
+static void store_known_entries(ml_pickle *pickle, const ml_pickle_items *items) {
   uint64_t seen = 0;
-  for (size_t end = items.count; end > 0; end -= 2) {
-    ml_pickle_value key = items.at[end - 2];
+  for (size_t end = items->count; end > 0; end -= 2) {
+    ml_pickle_value key = items->at[end - 2];
     uint64_t number = ml_pickle_payload(key);
     if (ml_pickle_type_of(key) != ML_PICKLE_STRING || number >= pickle->key_count ||
         seen >> number & 1)
       continue;
     seen |= UINT64_C(1) << number;
     ml_array_push(&pickle->heap, key);
-    ml_array_push(&pickle->heap, items.at[end - 1]);
+    ml_array_push(&pickle->heap, items->at[end - 1]);
   }
 }
 
-static ml_status store(ml_pickle *pickle, ml_pickle_type type, ml_pickle_items items,
+static ml_status store(ml_pickle *pickle, ml_pickle_type type, const ml_pickle_items *items,
                        ml_pickle_value *stored) {
-  ML_TRY(ml_array_reserve(&pickle->heap, 2 + items.count));
+  ML_TRY(ml_array_reserve(&pickle->heap, 2 + items->count));
   size_t start = pickle->heap.count;
   pickle->heap.count += 2;
   if (type == ML_PICKLE_DICT) store_known_entries(pickle, items);
   if (type == ML_PICKLE_SEQUENCE)
-    for (size_t i = 0; i < items.count; i++) ml_array_push(&pickle->heap, items.at[i]);
-  pickle->heap.items[start] = items.offset;
+    for (size_t i = 0; i < items->count; i++) ml_array_push(&pickle->heap, items->at[i]);
+  pickle->heap.items[start] = items->offset;
   pickle->heap.items[start + 1] = pickle->heap.count - start - 2;
   *stored = ml_pickle_make(type, start);
   return ML_OK;
@@ -63,8 +63,8 @@ static ml_status seal(ml_pickle_machine *machine, ml_pickle_value *value) {
     ml_pickle_items items = {machine->contents.items + container->first_item,
                              end - container->first_item, container->offset};
     ml_pickle *pickle = machine->pickle;
-    ML_TRY(pickle->condense(pickle->context, container->type, items, &container->sealed));
-    if (!container->sealed) ML_TRY(store(pickle, container->type, items, &container->sealed));
+    ML_TRY(pickle->condense(pickle->context, container->type, &items, &container->sealed));
+    if (!container->sealed) ML_TRY(store(pickle, container->type, &items, &container->sealed));
 
     size_t index = container->memo_index;
     if (index != NO_MEMO_INDEX && machine->memo.items[index] == *value)
@@ -97,19 +97,16 @@ ml_status ml_machine_unmark(ml_pickle_machine *machine, size_t *count) {
 ml_status ml_machine_pop(ml_pickle_machine *machine, size_t count, const ml_pickle_value **values) {
   ML_TRY(require_values(machine, count));
   machine->stack.count -= count;
-  ml_pickle_value *popped = machine->stack.items + machine->stack.count;
-  *values = popped;
+  *values = machine->stack.items + machine->stack.count;
 
-  const ml_open_container *lowest = NULL;
-  for (size_t i = 0; i < count; i++) {
-    if (!is_open(popped[i])) continue;
-    if (!lowest) lowest = container_of(machine, popped[i]);
-    ML_TRY(seal(machine, &popped[i]));
-  }
-  if (lowest) {
-    machine->contents.count = lowest->first_item;
-    machine->open.count = (size_t)(lowest - machine->open.items);
-  }
+  const ml_open_container *open = machine->open.items;
+  size_t kept = machine->open.count;
+  while (kept > 0 && open[kept - 1].height >= machine->stack.count) kept--;
+  if (kept == machine->open.count) return ML_OK;
+  for (size_t i = kept; i < machine->open.count; i++)
+    ML_TRY(seal(machine, &machine->stack.items[open[i].height]));
+  machine->contents.count = open[kept].first_item;
+  machine->open.count = kept;
   return ML_OK;
 }
 
@@ -129,6 +126,7 @@ ml_status ml_machine_open(ml_pickle_machine *machine, ml_pickle_type type, size_
   ML_TRY(move_to_contents(machine, count));
   ML_TRY(ml_array_reserve(&machine->open, 1));
   ml_array_push(&machine->open, ((ml_open_container){.offset = offset,
+                                                     .height = machine->stack.count,
                                                      .first_item = machine->contents.count - count,
                                                      .memo_index = NO_MEMO_INDEX,
                                                      .type = type}));

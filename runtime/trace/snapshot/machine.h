@@ -11,6 +11,7 @@
 
 typedef struct ml_open_container {
   uint64_t offset;
+  size_t height;          /* Of the stack below it. */
   size_t first_item;      /* In `contents`. Its last is before the next container's first. */
   size_t memo_index;      /* SIZE_MAX if it has none. */
   ml_pickle_value sealed; /* 0 until then. */

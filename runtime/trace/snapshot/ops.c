@@ -76,7 +76,7 @@ static uint32_t take_slack(ml_gpu *gpu, size_t position, uint64_t requested) {
   size_t count = gpu->known_sizes.count;
   if (count == 0 || gpu->known_sizes.items[count - 1].event != position) return 0;
   uint64_t size = gpu->known_sizes.items[--gpu->known_sizes.count].size;
-  return size > requested && size - requested <= UINT32_MAX ? (uint32_t)(size - requested) : 0;
+  return size - requested <= UINT32_MAX ? (uint32_t)(size - requested) : 0;
 }
 
 static ml_status add_alloc(builder *build, size_t position) {

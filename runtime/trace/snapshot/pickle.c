@@ -58,10 +58,14 @@ static ml_status take(loader *load, size_t count, const unsigned char **bytes) {
   return ML_OK;
 }
 
-static uint64_t little_endian(const unsigned char *bytes, size_t count) {
-  uint64_t number = 0;
-  while (count > 0) number = number << 8 | bytes[--count];
-  return number;
+/* Of at most 8 bytes that were just taken. Loading a whole word is quicker, where there is one. */
+static uint64_t little_endian(const loader *load, const unsigned char *bytes, size_t count) {
+  uint64_t word = 0;
+  if (load->input->end - bytes >= (ptrdiff_t)sizeof word)
+    memcpy(&word, bytes, sizeof word);
+  else
+    memcpy(&word, bytes, count);
+  return le64toh(word) & (count < sizeof word ? (UINT64_C(1) << 8 * count) - 1 : UINT64_MAX);
 }
 
 static ml_status push(loader *load, ml_pickle_type type, uint64_t payload) {
@@ -76,7 +80,7 @@ static ml_status push_integer(loader *load, uint64_t bits, bool has_higher_bits)
 static ml_status push_long(loader *load, size_t length) {
   const unsigned char *bytes;
   ML_TRY(take(load, length, &bytes));
-  uint64_t bits = little_endian(bytes, ml_min(length, sizeof bits));
+  uint64_t bits = little_endian(load, bytes, ml_min(length, sizeof bits));
   if (length > 0 && length < sizeof bits && bytes[length - 1] >= 0x80)
     bits |= UINT64_MAX << 8 * length;
   return push_integer(load, bits, length > sizeof bits);
@@ -244,17 +248,23 @@ static void recall_run(ml_pickle_machine *machine, ml_input *input) {
   size_t memo_count = machine->memo.count, height = machine->stack.count;
   ml_pickle_value *stack = machine->stack.items;
   const unsigned char *next = input->next;
-  size_t most = ml_min(machine->stack.capacity - height, ml_input_available(input) / 5);
+  size_t most = ml_min(machine->stack.capacity - height, ml_input_available(input) / 8);
   for (; most > 0; most--) {
-    bool is_long = *next == PICKLE_LONG_BINGET;
-    if (!is_long && *next != PICKLE_BINGET) break;
     uint32_t index;
-    memcpy(&index, next + 1, sizeof index);
-    index = is_long ? le32toh(index) : next[1];
-    if (index >= memo_count || !memo[index] || ml_pickle_type_of(memo[index]) == ML_PICKLE_OPEN)
+    size_t size;
+    if (*next == PICKLE_LONG_BINGET) {
+      memcpy(&index, next + 1, sizeof index);
+      index = le32toh(index);
+      size = 1 + sizeof index;
+    } else if (*next == PICKLE_BINGET) {
+      index = next[1];
+      size = 2;
+    } else {
       break;
+    }
+    if (index >= memo_count || ml_pickle_type_of(memo[index]) <= ML_PICKLE_OPEN) break;
     stack[height++] = memo[index];
-    next += is_long ? 5 : 2;
+    next += size;
   }
   machine->stack.count = height;
   input->next = next;
@@ -267,7 +277,7 @@ static ml_status step(loader *load) {
   ML_TRY(take(load, 1, &bytes));
   unsigned char opcode = *bytes;
   ML_TRY(take(load, argument_size[opcode], &bytes));
-  return execute(load, opcode, little_endian(bytes, argument_size[opcode]));
+  return execute(load, opcode, little_endian(load, bytes, argument_size[opcode]));
 }
 
 ml_status ml_pickle_load(ml_pickle *pickle, ml_input *input) {

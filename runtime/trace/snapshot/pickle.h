@@ -12,6 +12,7 @@
 
 typedef enum ml_pickle_type {
   ML_PICKLE_ABSENT, /* So a value of 0 is no value. */
+  ML_PICKLE_OPEN,   /* Only while loading: a container that may get more items. */
   ML_PICKLE_NONE,
   ML_PICKLE_BOOL,
   ML_PICKLE_NATURAL, /* An integer from 0 to below 2^60. */
@@ -21,7 +22,6 @@ typedef enum ml_pickle_type {
   ML_PICKLE_SEQUENCE, /* A list or a tuple. */
   ML_PICKLE_DICT,
   ML_PICKLE_OPAQUE,   /* Bytes or a set, whose contents are dropped. */
-  ML_PICKLE_OPEN,     /* Only while loading: a container that may get more items. */
   ML_PICKLE_CONDENSED /* This and the rest, up to 15, are the condenser's. */
 } ml_pickle_type;
 
@@ -49,8 +49,8 @@ typedef struct ml_pickle_items {
 } ml_pickle_items;
 
 /* Leaves `condensed` alone to have the container kept as it is. */
-typedef ml_status ml_pickle_condenser(void *context, ml_pickle_type type, ml_pickle_items items,
-                                      ml_pickle_value *condensed);
+typedef ml_status ml_pickle_condenser(void *context, ml_pickle_type type,
+                                      const ml_pickle_items *items, ml_pickle_value *condensed);
 
 typedef struct ml_pickle {
   /* The caller may number strings beforehand. The first `key_count` of them, at most

@@ -42,10 +42,10 @@ ml_status ml_ranges_add(ml_ranges *ranges, ml_range added) {
   return ML_OK;
 }
 
-static ml_status add_part(ml_ranges *ranges, ml_range whole, uint64_t address, uint64_t end) {
-  if (address >= end) return ML_OK;
-  whole.segment.address = address;
-  whole.segment.size = end - address;
+static ml_status add_part(ml_ranges *ranges, ml_range whole, uint64_t from, uint64_t to) {
+  if (from >= to) return ML_OK;
+  whole.segment.address = from;
+  whole.segment.size = to - from;
   return ml_ranges_add(ranges, whole);
 }
 

@@ -15,31 +15,26 @@ enum { MOST_STAND_INS = (1 << 15) - 1 };
 
 typedef struct rewinder {
   ml_gpu *gpu;
-  ML_ARRAY(size_t) waiting; /* For each stand-in: how many pending blocks it has. */
-  ML_ARRAY(uint16_t) spare;
+  uint32_t waiting[MOST_STAND_INS + 1]; /* For each stand-in: how many pending blocks it has. */
+  uint16_t spare[MOST_STAND_INS];
+  size_t spare_count;
   uint16_t run; /* The stand-in of the run in hand, or 0. */
 } rewinder;
 
 static ml_status join_run(rewinder *rewind, ml_held_block *held) {
-  if (!rewind->run && rewind->spare.count > 0)
-    rewind->run = rewind->spare.items[--rewind->spare.count];
+  if (!rewind->run && rewind->spare_count > 0) rewind->run = rewind->spare[--rewind->spare_count];
   if (!rewind->run) {
-    if (rewind->waiting.count == MOST_STAND_INS)
+    if (rewind->gpu->stand_in_count == MOST_STAND_INS)
       return ml_fail(ML_CORRUPT, "more than %d runs of frees are pending", MOST_STAND_INS);
-    ML_TRY(ml_array_reserve(&rewind->waiting, 1));
-    ml_array_push(&rewind->waiting, 0);
-    rewind->run = (uint16_t)rewind->waiting.count;
+    rewind->run = (uint16_t)++rewind->gpu->stand_in_count;
   }
-  rewind->waiting.items[rewind->run - 1]++;
+  rewind->waiting[rewind->run]++;
   held->stand_in = rewind->run;
   return ML_OK;
 }
 
-static ml_status leave_run(rewinder *rewind, uint16_t stand_in) {
-  if (!stand_in || --rewind->waiting.items[stand_in - 1] > 0) return ML_OK;
-  ML_TRY(ml_array_reserve(&rewind->spare, 1));
-  ml_array_push(&rewind->spare, stand_in);
-  return ML_OK;
+static void leave_run(rewinder *rewind, uint16_t stand_in) {
+  if (stand_in && --rewind->waiting[stand_in] == 0) rewind->spare[rewind->spare_count++] = stand_in;
 }
 
 static ml_held_block *block_at(const ml_gpu *gpu, uint64_t address) {
@@ -54,14 +49,20 @@ static ml_status forget_block(ml_gpu *gpu, ml_held_block *held) {
   return ml_map_put(&gpu->block_at, held->block.address, position);
 }
 
-/* A block shows which size class its segment serves. */
-static ml_status find_segment(const ml_gpu *gpu, const ml_snapshot_event *event, uint16_t *pool) {
-  ml_range *range = ml_ranges_find(&gpu->segments, event->address, 1);
-  if (!range) return ml_fail(ML_CORRUPT, "no segment has that address then");
-  if (!range->is_class_known) range->segment.is_large = event->size > ML_TORCH_LARGEST_SMALL;
-  range->is_class_known = true;
-  *pool = range->segment.pool;
-  return ML_OK;
+/* A request shows which size class its segment serves. Null if it has none. */
+static const ml_range *learn_from_request(const ml_gpu *gpu, uint64_t address, uint64_t size) {
+  ml_range *range = ml_ranges_find(&gpu->segments, address, 1);
+  if (range && !range->is_class_known) {
+    range->segment.is_large = size > ML_TORCH_LARGEST_SMALL;
+    range->is_class_known = true;
+  }
+  return range;
+}
+
+/* An expandable segment may go on in the next range. */
+static uint64_t room_for(const ml_older_block *block, const ml_older_segment *segment) {
+  if (block->size > 0) return block->size;
+  return segment->is_expandable ? UINT64_MAX : segment->address + segment->size - block->address;
 }
 
 static ml_status undo_alloc(ml_gpu *gpu, size_t position) {
@@ -70,7 +71,11 @@ static ml_status undo_alloc(ml_gpu *gpu, size_t position) {
   if (!held) return ml_fail(ML_CORRUPT, "the block is never freed, yet is not there later");
   if (held->is_pending) return ml_fail(ML_CORRUPT, "the block is freed with no free_requested");
   if (event->size == 0) return ml_fail(ML_CORRUPT, "it asks for no bytes");
-  ML_TRY(find_segment(gpu, event, &gpu->hindsight[position]));
+  const ml_range *range = learn_from_request(gpu, event->address, event->size);
+  if (!range) return ml_fail(ML_CORRUPT, "no segment has that address then");
+  if (event->size > room_for(&held->block, &range->segment))
+    return ml_fail(ML_CORRUPT, "its %" PRIu64 " bytes do not fit there", event->size);
+  gpu->hindsight[position] = range->segment.pool;
   if (held->block.size > 0) {
     ML_TRY(ml_array_reserve(&gpu->known_sizes, 1));
     ml_array_push(&gpu->known_sizes, ((struct ml_known_size){position, held->block.size}));
@@ -85,7 +90,8 @@ static ml_status undo_free_requested(rewinder *rewind, size_t position) {
     return ml_fail(ML_CORRUPT, "the free is never completed, yet the block is not pending later");
   held->is_pending = false;
   gpu->hindsight[position] = held->stand_in;
-  return leave_run(rewind, held->stand_in);
+  leave_run(rewind, held->stand_in);
+  return ML_OK;
 }
 
 static bool is_completed_at_once(const ml_gpu *gpu, size_t position) {
@@ -102,7 +108,6 @@ static ml_status undo_free_completed(rewinder *rewind, size_t position) {
   ml_held_block held = {.block = {.address = event->address, .requested = event->size},
                         .offset = event->offset,
                         .is_pending = true};
-  ML_TRY(find_segment(gpu, event, &held.block.pool));
   if (!is_completed_at_once(gpu, position)) ML_TRY(join_run(rewind, &held));
   gpu->hindsight[position] = held.stand_in;
   return ml_gpu_hold(gpu, held);
@@ -184,16 +189,20 @@ static ml_status undo_all(rewinder *rewind) {
     ml_status status = undo(rewind, position);
     if (status != ML_OK) return status == ML_CORRUPT ? blame_event(gpu, position) : status;
   }
-  gpu->stand_in_count = rewind->waiting.count;
+  for (size_t i = 0; i < gpu->blocks.count; i++) {
+    const ml_older_block *older = &gpu->blocks.items[i].block;
+    learn_from_request(gpu, older->address, older->requested);
+  }
   return ML_OK;
 }
 
 ml_status ml_gpu_rewind(ml_gpu *gpu) {
   gpu->hindsight = calloc(gpu->events.count + 1, sizeof *gpu->hindsight);
   if (!gpu->hindsight) return ml_fail_no_host_memory();
-  rewinder rewind = {.gpu = gpu};
-  ml_status status = undo_all(&rewind);
-  free(rewind.waiting.items);
-  free(rewind.spare.items);
+  rewinder *rewind = calloc(1, sizeof *rewind);
+  if (!rewind) return ml_fail_no_host_memory();
+  rewind->gpu = gpu;
+  ml_status status = undo_all(rewind);
+  free(rewind);
   return status;
 }
