@@ -365,6 +365,16 @@ TEST(frees_that_a_retry_waited_for_complete_after_its_request) {
   assert_int_equal(describe(0).peak_requested_bytes, 30 * MIB);
 }
 
+TEST(releasing_an_oversize_segment_waits_for_nothing) {
+  assert_ops(SNAPSHOT(SEGMENT(200M, 90M, HELD(90M, 90M)),
+                      ASK(100M, 30M) ALLOC(300M, 2M) FREE(300M, 2M) DONE(100M, 30M)
+                      EVENT(segment_free, 100M, 30M) EVENT(segment_free, 300M, 20M)
+                      EVENT(segment_alloc, 200M, 90M) ALLOC(200M, 90M),
+                      SETTINGS("max_split_size_mb:20", "")),
+             "record_stream#0@1 free#0 alloc#1 free#1 synchronize@1 segment_free segment_free "
+             "segment_alloc alloc#2");
+}
+
 TEST(annotations_become_scopes_that_include_ties) {
   assert_ops(SNAPSHOT(IDLE, AT(10, alloc) AT(20, free_requested) AT(20, free_completed),
                       "external_annotations [" NOTE(15, START, b) NOTE(20, END, b)

@@ -152,7 +152,7 @@ static ml_status tell_growth(ml_narrator *narrator, const ml_op *op) {
 
 /* Its stack is all that can tell a reader that the program asked for a release. */
 static ml_status tell_release(ml_narrator *narrator, ml_op op) {
-  if (narrator->is_release_a_flush) ML_TRY(complete_all(narrator));
+  if (op.size < narrator->flushed_below) ML_TRY(complete_all(narrator));
   ML_TRY(vacate(narrator, &op));
   ML_TRY(ml_ranges_remove(&narrator->segments, op.address, op.size));
   if (narrator->is_emptying_cache) op.label = ML_EMPTY_CACHE_LABEL;
@@ -167,7 +167,7 @@ static ml_status tell_op(ml_narrator *narrator, const ml_op *op) {
     narrator->is_emptying_cache = op->kind == ML_OP_EMPTY_CACHE;
   switch (op->kind) {
   case ML_OP_ALLOC: return tell_alloc(narrator, op);
-  case ML_OP_FAILED_ALLOC: return tell(narrator, WORD_oom, op);
+  case ML_OP_FAILED_ALLOC: ML_TRY(complete_all(narrator)); return tell(narrator, WORD_oom, op);
   case ML_OP_FREE: return tell_free(narrator, op);
   case ML_OP_EMPTY_CACHE: return complete_all(narrator);
   case ML_OP_BEGIN_SCOPE:
@@ -187,8 +187,8 @@ static ml_status start(ml_narrator *narrator) {
   narrator->waiting = (ml_waiting){.on_synchronized = complete_pending, .context = narrator};
   ml_torch_settings settings =
       ml_recorded_settings(ml_trace_text(narrator->pickler->trace, track->options));
-  narrator->is_release_a_flush =
-      settings.collection_threshold == 0 && settings.max_split == ML_TORCH_NO_MAX_SPLIT;
+  narrator->flushed_below = settings.collection_threshold > 0 ? 0 : settings.max_split;
+  if (settings.is_expandable) narrator->flushed_below = UINT64_MAX;
   narrator->has_times = track->has_times;
   for (size_t i = 0; i < track->ops.count; i++)
     narrator->has_times |= track->ops.items[i].kind == ML_OP_BEGIN_SCOPE;

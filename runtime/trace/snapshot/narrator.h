@@ -29,7 +29,7 @@ typedef struct ml_narrator {
   ml_told_block *blocks;        /* By number. */
   ml_waiting waiting;
   ML_ARRAY(uint32_t) pending; /* In order of their frees. Some may have completed since. */
-  bool is_release_a_flush;    /* No setting makes the allocator release without waiting. */
+  uint64_t flushed_below; /* Only a flush, which waits for all frees, releases less than this. */
   bool is_emptying_cache;
   size_t next_request; /* Looked ahead to, for the size class of a new segment. */
 

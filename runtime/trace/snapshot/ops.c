@@ -13,7 +13,7 @@ typedef struct builder {
    * count of older blocks plus the position of its op. */
   ml_map origins;
   size_t unsettled_tails; /* Live older blocks that may have one. */
-  size_t first_stand_in;
+  size_t first_stand_in, pending_count;
   uint16_t awaited; /* The stand-in that the next request's retry waits for, or 0. */
   ml_map released_pools;
 } builder;
@@ -112,32 +112,44 @@ static ml_op free_of(const ml_track *track, uint32_t origin) {
 static ml_status add_free(builder *build, uint64_t address, uint32_t stack, uint16_t stand_in) {
   ml_op op = free_of(build->track, ml_map_get(&build->origins, address));
   op.stack = stack;
+  build->pending_count++;
   if (stand_in) ML_TRY(append_for_stand_in(build, ML_OP_RECORD_STREAM, stand_in, op.block));
   return append(build, op);
 }
 
-/* Whether the events from here on are a retry: a flush, and the request that caused it. */
-static bool is_retry_at(const ml_gpu *gpu, size_t position) {
-  size_t first = position;
-  while (is_release(action_at(gpu, position))) position++;
-  bool has_releases = position > first;
-  while (action_at(gpu, position) == WORD_segment_alloc ||
-         action_at(gpu, position) == WORD_segment_map)
-    position++;
-  return action_at(gpu, position) == WORD_oom ||
-         (has_releases && action_at(gpu, position) == WORD_alloc);
+/* Oversize segments are also released with no flush, but never one that fits the request. */
+static bool needs_flush(const ml_gpu *gpu, const ml_snapshot_event *release,
+                        const ml_snapshot_event *request) {
+  if (gpu->is_expandable || release->size < gpu->settings.max_split) return true;
+  return release->stream != request->stream ||
+         release->size - request->size < gpu->settings.max_non_split_rounding;
 }
 
-/* Frees that a retry waited for were not complete when its request was made. */
+/* Whether the events from `first` on are a retry: a flush, and the request that caused it. */
+static bool is_retry_at(const ml_gpu *gpu, size_t first) {
+  size_t end = first;
+  while (is_release(action_at(gpu, end))) end++;
+  size_t request = end;
+  while (action_at(gpu, request) == WORD_segment_alloc ||
+         action_at(gpu, request) == WORD_segment_map)
+    request++;
+  if (action_at(gpu, request) != WORD_alloc) return action_at(gpu, request) == WORD_oom;
+  for (size_t i = first; i < end; i++)
+    if (needs_flush(gpu, ml_gpu_event(gpu, i), ml_gpu_event(gpu, request))) return true;
+  return false;
+}
+
+/* A retry waits for all pending frees, so those were not complete when its request was made. */
 static ml_status complete_free(builder *build, size_t position) {
   const ml_gpu *gpu = build->gpu;
   uint32_t origin = ml_map_take(&build->origins, ml_gpu_event(gpu, position)->address);
   if (origin < build->track->older_blocks.count)
     build->unsettled_tails -= build->track->older_blocks.items[origin].may_have_tail;
 
+  build->pending_count--;
   uint16_t stand_in = gpu->hindsight[position];
   if (!stand_in || action_at(gpu, position + 1) == WORD_free_completed) return ML_OK;
-  if (!is_retry_at(gpu, position + 1))
+  if (build->pending_count > 0 || !is_retry_at(gpu, position + 1))
     return append_for_stand_in(build, ML_OP_SYNCHRONIZE, stand_in, ML_NO_BLOCK);
   build->awaited = stand_in;
   return ML_OK;
