@@ -268,7 +268,9 @@ TEST(a_state_must_agree_with_itself_and_the_events) {
   assert_refused(SNAPSHOT(IDLE, ALLOC(100M, 2M), ""), "event 0 of GPU 0, alloc at 0x6400000");
   assert_refused(SNAPSHOT(IDLE, ASK(100M, 2M), ""), "never completed");
   assert_refused(SNAPSHOT(IDLE, FREE(100M, 2M) FREE(100M, 2M), ""), "no alloc in between");
-  assert_refused(SNAPSHOT(IDLE, FREE(500M, 2M), ""), "no segment");
+  assert_refused(SNAPSHOT(IDLE, ALLOC(500M, 2M) FREE(500M, 2M), ""), "no segment");
+  assert_refused(SNAPSHOT(IDLE, ALLOC(119M, 2M) FREE(119M, 2M), ""), "do not fit");
+  assert_refused(SNAPSHOT(IDLE, FREE(500M, 2M), ""), "no room");
   assert_refused(SNAPSHOT(IDLE, FREE(100M, 3M) FREE(102M, 2M), ""), "no room");
   assert_refused(SNAPSHOT(IDLE, EVENT(segment_alloc, 100M, 22M), ""), "not all in segments");
   assert_refused(SNAPSHOT(IDLE, EVENT(segment_free, 100M, 20M), ""), "overlap");
@@ -361,6 +363,16 @@ TEST(frees_that_a_retry_waited_for_complete_after_its_request) {
                       EVENT(segment_alloc, 200M, 30M) ALLOC(200M, 30M), ""),
              "record_stream#0@1 free#0 free#1 segment_free segment_alloc alloc#2 synchronize@1");
   assert_int_equal(describe(0).peak_requested_bytes, 30 * MIB);
+}
+
+TEST(releasing_an_oversize_segment_waits_for_nothing) {
+  assert_ops(SNAPSHOT(SEGMENT(200M, 90M, HELD(90M, 90M)),
+                      ASK(100M, 30M) ALLOC(300M, 2M) FREE(300M, 2M) DONE(100M, 30M)
+                      EVENT(segment_free, 100M, 30M) EVENT(segment_free, 300M, 20M)
+                      EVENT(segment_alloc, 200M, 90M) ALLOC(200M, 90M),
+                      SETTINGS("max_split_size_mb:20", "")),
+             "record_stream#0@1 free#0 alloc#1 free#1 synchronize@1 segment_free segment_free "
+             "segment_alloc alloc#2");
 }
 
 TEST(annotations_become_scopes_that_include_ties) {
