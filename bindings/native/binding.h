@@ -169,7 +169,7 @@ ml_private_pool mlua_opt_private_pool(lua_State *L, int index); /* 0 for nil. */
 int mlua_push_pool_stats(lua_State *L, ml_pool_stats figures);
 int mlua_push_peaks(lua_State *L, ml_peaks figures);
 int mlua_push_torch_stats(lua_State *L, ml_torch_stats figures);
-void mlua_add_tag(const ml_tag_info *tag, void *context); /* To the table on top of that state. */
+void mlua_add_tag(const ml_tag_info *info, void *L); /* To the table on top of that state. */
 
 /* ---- Traces: trace.c ---- */
 

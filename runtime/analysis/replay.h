@@ -27,13 +27,13 @@ ml_status ml_replay_prepare(const ml_trace *trace, size_t track, const ml_replay
 ml_status ml_replay_place_older(ml_replay *replay);
 
 /* Of the two parts of that, the one that allocates an older block like any other. */
-ml_status ml_replay_allocate_older(ml_replay *replay, uint32_t block, ml_step *step);
-ml_status ml_replay_restore_layout(ml_replay *replay);
+ml_status ml_replay_allocate_older(ml_replay *self, uint32_t block, ml_step *step);
+ml_status ml_replay_restore_layout(ml_replay *self);
 
-ml_status ml_replay_request_for(ml_replay *replay, const ml_op *op, ml_request *request);
+ml_status ml_replay_request_for(ml_replay *self, const ml_op *op, ml_request *request);
 
 /* Plays early the completions that come next and share a time. */
-void ml_replay_look_ahead(ml_replay *replay);
+void ml_replay_look_ahead(ml_replay *self);
 
 ml_replay_summary ml_replay_summary_of(const ml_replay *replay);
 const ml_torch_stats *ml_replay_torch_figures(const ml_replay *replay); /* Null unless pytorch. */

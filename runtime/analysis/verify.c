@@ -41,6 +41,7 @@ __attribute__((format(printf, 2, 3))) static void differ(ml_verification *result
                                                          const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
+  /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it misses va_start after one file. */
   vsnprintf(result->difference, sizeof result->difference, format, arguments);
   va_end(arguments);
   result->verdict = ML_DIVERGED;

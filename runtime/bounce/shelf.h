@@ -29,14 +29,14 @@ struct ml_shelf {
 };
 
 /* Counts a buffer that is new to the shelf as lent. */
-void ml_shelf_admit(ml_shelf *shelf, ml_buffer_record *record);
+void ml_shelf_admit(ml_shelf *shelf, ml_buffer_record *admitted);
 
 /* Discards the free buffers if the size has changed. */
 void ml_shelf_resize(ml_shelf *shelf, uint64_t size);
 
 /* The free buffer that came back last, or null. Those that another pinner made are discarded. */
 ml_buffer_record *ml_shelf_lend(ml_shelf *shelf, ml_pinner pinner);
-void ml_shelf_take_back(ml_shelf *shelf, ml_buffer_record *record);
+void ml_shelf_take_back(ml_shelf *shelf, ml_buffer_record *returned);
 
 /* Makes free those in flight whose work has ended. */
 void ml_shelf_poll(ml_shelf *shelf);

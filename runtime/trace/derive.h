@@ -26,11 +26,11 @@ ml_status ml_derive_track(const ml_track *source, ml_trace *trace, ml_derivation
 void ml_derivation_end(ml_derivation *derivation);
 
 /* Older blocks come before any op. */
-ml_status ml_derive_older(ml_derivation *derivation, ml_op request);
-ml_status ml_derive_op(ml_derivation *derivation, ml_op op);
-ml_status ml_derive_scope_ends(ml_derivation *derivation, uint64_t time_ns);
+ml_status ml_derive_older(ml_derivation *self, ml_op request);
+ml_status ml_derive_op(ml_derivation *self, ml_op op);
+ml_status ml_derive_scope_ends(ml_derivation *self, uint64_t time_ns);
 
 /* The request that made a block of the source, if the new track has it live; else null. */
-const ml_op *ml_derived_request(const ml_derivation *derivation, uint32_t block);
+const ml_op *ml_derived_request(const ml_derivation *self, uint32_t block);
 
 #endif

@@ -12,6 +12,7 @@
 #include "core/numbers.h"
 #include "memlab/device.h"
 #include "pool/policy/pytorch/settings.h"
+#include "trace/snapshot/options.h"
 #include "trace/trace.h"
 
 /* Other users of a card move its free memory, and are allowed this share of it. */
@@ -27,7 +28,13 @@ typedef struct findings {
   uint64_t peak_reserved;
   uint64_t usable_at_failure; /* The most that any failure saw reserved and free together. */
   uint64_t least_failed_total;
+  bool collects; /* Garbage, which releases before a growth that would have succeeded. */
+  uint64_t least_collected_from; /* The least that was reserved before such a run. */
 } findings;
+
+static bool collects_garbage(const ml_torch_settings *settings) {
+  return settings->collection_threshold > 0 && settings->fraction < 1 && !settings->is_expandable;
+}
 
 static bool calls_empty_cache(const ml_trace *trace, uint32_t stack) {
   for (size_t level = 0; level < ml_trace_stack_depth(trace, stack); level++) {
@@ -99,6 +106,7 @@ static ml_status survey(const ml_trace *trace, const ml_track *track,
       }
       uint64_t growth = growth_after(trace, track, settings, next);
       next.refused_total = growth ? before + growth : 0;
+      if (growth) found->least_collected_from = ml_min(found->least_collected_from, before);
       ML_TRY(ml_array_reserve(&found->runs, 1));
       ml_array_push(&found->runs, next);
       i = next.end - 1;
@@ -112,6 +120,10 @@ static bool is_retry(const findings *found, run each) {
   bool explains_failures = usable < found->least_failed_total;
   return each.refused_total > found->peak_reserved &&
          (!explains_failures || each.refused_total > usable - usable / DRIFT_DIVISOR);
+}
+
+static bool is_programs_own(const findings *found, run each) {
+  return found->collects ? each.refused_total == 0 : !is_retry(found, each);
 }
 
 /* A failure tells what was usable then, unless a memory fraction caused it. Retries only bound the
@@ -129,6 +141,15 @@ static uint64_t estimate_capacity(const findings *found) {
                                             : found->peak_reserved;
 }
 
+/* Collection starts above a share of what is usable, so the most that fits is taken. */
+static uint64_t estimate_usable(const findings *found, const ml_torch_settings *settings) {
+  bool has_failures = found->least_failed_total != UINT64_MAX;
+  if (!found->collects || has_failures || found->least_collected_from == UINT64_MAX)
+    return estimate_capacity(found);
+  double usable = ((double)found->least_collected_from - ML_MIB) / settings->collection_threshold;
+  return (uint64_t)fmin(fmax(usable, (double)found->peak_reserved), (double)ML_MAX_CAPACITY);
+}
+
 /* A replay applies the recording's own fraction again. */
 static uint64_t card_that_allows(uint64_t usable, double fraction) {
   if (usable == 0 || fraction <= 0 || fraction >= 1) return usable;
@@ -137,7 +158,8 @@ static uint64_t card_that_allows(uint64_t usable, double fraction) {
 
 static ml_status mark_own_releases(ml_track *track, const findings *found) {
   size_t own = 0;
-  for (size_t i = 0; i < found->runs.count; i++) own += !is_retry(found, found->runs.items[i]);
+  for (size_t i = 0; i < found->runs.count; i++)
+    own += is_programs_own(found, found->runs.items[i]);
   ML_TRY(ml_array_reserve(&track->ops, own));
 
   ml_op *ops = track->ops.items;
@@ -145,7 +167,7 @@ static ml_status mark_own_releases(ml_track *track, const findings *found) {
   track->ops.count += own;
   for (size_t i = found->runs.count; own > 0 && i-- > 0;) {
     run each = found->runs.items[i];
-    if (is_retry(found, each)) continue;
+    if (!is_programs_own(found, each)) continue;
     ml_op first = ops[each.first];
     memmove(ops + each.first + own, ops + each.first, (end - each.first) * sizeof *ops);
     ops[each.first + --own] = (ml_op){.kind = ML_OP_EMPTY_CACHE,
@@ -159,12 +181,15 @@ static ml_status mark_own_releases(ml_track *track, const findings *found) {
 
 ml_status ml_track_explain_releases(const ml_trace *trace, ml_track *track) {
   ml_torch_settings settings;
-  if (ml_torch_parse_settings(ml_trace_text(trace, track->options), &settings) != ML_OK)
-    ML_TRY(ml_torch_parse_settings("", &settings));
-  findings found = {.least_failed_total = UINT64_MAX};
+  const char *options = ml_trace_text(trace, track->options);
+  if (ml_torch_parse_settings(options, &settings) != ML_OK)
+    settings = ml_recorded_settings(options);
+  findings found = {.least_failed_total = UINT64_MAX,
+                    .least_collected_from = UINT64_MAX,
+                    .collects = collects_garbage(&settings)};
   ml_status status = survey(trace, track, &settings, &found);
   if (status == ML_OK) status = mark_own_releases(track, &found);
-  track->capacity = card_that_allows(estimate_capacity(&found), settings.fraction);
+  track->capacity = card_that_allows(estimate_usable(&found, &settings), settings.fraction);
   track->is_capacity_estimated = track->capacity > 0;
   free(found.runs.items);
   return status;

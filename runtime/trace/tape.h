@@ -45,12 +45,12 @@ ml_status ml_tape_scope(ml_tape *tape, ml_op op, size_t depth_outside);
 
 ml_status ml_tape_request(ml_tape *tape, const ml_slot *slot, const ml_request *request,
                           bool is_adoption, ml_index block);
-ml_status ml_tape_free(ml_tape *tape, const ml_slot *slot, ml_index block);
+ml_status ml_tape_free(ml_tape *tape, const ml_slot *slot, ml_index index);
 ml_status ml_tape_use(ml_tape *tape, const ml_slot *slot, ml_index block, uint16_t stream);
-ml_status ml_tape_work(ml_tape *tape, const ml_slot *slot, uint16_t stream);
+ml_status ml_tape_work(ml_tape *tape, const ml_slot *slot, uint16_t number);
 
 /* Writes that a stream has reached a ticket; or looks for itself at every stream. */
-ml_status ml_tape_completion(ml_tape *tape, const ml_slot *slot, uint16_t stream, uint64_t ticket);
+ml_status ml_tape_completion(ml_tape *tape, const ml_slot *slot, uint16_t number, uint64_t ticket);
 ml_status ml_tape_poll(ml_tape *tape, const ml_slot *slot);
 
 static inline ml_track *ml_tape_track(const ml_tape *tape) {

@@ -413,6 +413,17 @@ describe("a recording's options", function()
 end)
 
 describe("a conversion under other settings", function()
+  it("keeps a garbage collection from passing for the program's own release", function()
+    -- The trigger is 100 MiB. The last request would fit, but collects the free segment first.
+    local trace = traces.sketch "a 1 40M 0\na 2 30M 0\na 3 50M 0\nf 1\na 4 45M 1\n"
+    local options = "garbage_collection_threshold:0.2,per_process_memory_fraction:0.5"
+    local saved = traces.saved_as(".pickle", trace, { capacity = "1000MiB", options = options })
+    assert.equal(1, #traces.events(saved, { kind = "segment_free" }))
+    assert.same({}, traces.events(saved, { kind = "empty_cache" }))
+    has({ retries = 0, driver_frees = 1 }, saved:replay())
+    assert.equal("matched", verify(saved).verdict)
+  end)
+
   it("writes what a replay does, which then replays and verifies alike", function()
     local trace = traces.sketch "a 1 60M 0\nf 1\na 2 70M 0\na 3 50M 0\na 4 1M 1\nf 4\ne\n"
     for _, settings in ipairs {

@@ -100,16 +100,20 @@ ml_site ml_site_at(ml_paged *region, uint64_t page, const ml_sim *place) {
   return site;
 }
 
+static void free_party(ml_party *party) {
+  free(party->preferred.items);
+  free(party->accessor.items);
+}
+
 void ml_forget_advice_for(ml_paged *region, const ml_sim *place) {
   ml_party *party = find_party(region, place);
   if (!party) return;
-  free(party->preferred.items);
-  free(party->accessor.items);
+  free_party(party);
   *party = region->parties.items[--region->parties.count];
 }
 
 void ml_free_advice(ml_paged *region) {
-  while (region->parties.count > 0) ml_forget_advice_for(region, region->parties.items[0].place);
+  for (size_t i = 0; i < region->parties.count; i++) free_party(&region->parties.items[i]);
   free(region->parties.items);
   free(region->read_mostly.items);
 }

@@ -64,6 +64,8 @@ ml_torch_settings ml_recorded_settings(const char *options) {
     (void)ml_torch_parse_settings("", &settings);
   settings.collection_threshold = find_number(plain.text, THRESHOLD);
   settings.is_expandable = strcmp(find_item(plain.text, EXPANDABLE).text, EXPANDABLE "True") == 0;
+  double fraction = find_number(plain.text, "per_process_memory_fraction:");
+  if (fraction > 0 && fraction <= 1) settings.fraction = fraction;
   double mebibytes = find_number(plain.text, MAX_SPLIT);
   if (mebibytes >= 1 && mebibytes <= UINT32_MAX) settings.max_split = (uint64_t)mebibytes * ML_MIB;
   return settings;

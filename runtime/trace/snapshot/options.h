@@ -18,7 +18,8 @@ ml_status ml_read_options(const ml_fields *root, ml_option_text *options);
 void ml_options_make_expandable(ml_option_text *options);
 
 /* The four settings that a snapshot also has as values: max_split, the divisions, the collection
- * threshold and is_expandable. The others, and any that is malformed, have their defaults. */
+ * threshold and is_expandable; and the fraction. The others, and any that is malformed, have their
+ * defaults. */
 ml_torch_settings ml_recorded_settings(const char *options);
 
 #endif
