@@ -66,6 +66,8 @@ static uint64_t growth_after(const ml_trace *trace, const ml_track *track,
   if (next == end || calls_empty_cache(trace, ops[found.first].stack)) return 0;
   if (next->kind == ML_OP_FAILED_ALLOC) return UINT64_MAX / 2;
   if (next->kind != ML_OP_ALLOC) return 0;
+  /* A segment that the request had to wait for was not in the cache when it searched. */
+  if (next + 1 < end && next[1].kind == ML_OP_SYNCHRONIZE) return growth;
   for (size_t i = found.first; i < found.end; i++)
     if (ml_is_release(&ops[i]) && would_have_served(settings, &ops[i], next)) return 0;
   return growth;

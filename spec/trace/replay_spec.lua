@@ -413,6 +413,23 @@ describe("a recording's options", function()
 end)
 
 describe("a conversion under other settings", function()
+  for name, case in pairs {
+    ["a segment that would have served it"] = {
+      ops = "a 1 60M 0\nr 1 1\nf 1\na 3 1M 0\na 2 50M 0\n",
+      settings = { capacity = "100MiB" },
+    },
+    ["the rest, after an oversize segment was not enough"] = {
+      ops = "a 1 90M 0\na 2 100M 0\nr 2 1\nf 2\nf 1\na 3 130M 0\n",
+      settings = { capacity = "200MiB", options = "max_split_size_mb:40" },
+    },
+  } do
+    it("keeps a retry that waited for " .. name, function()
+      local saved = traces.saved_as(".pickle", traces.sketch(case.ops), case.settings)
+      assert.same({}, traces.events(saved, { kind = "empty_cache" }))
+      assert.equal("matched", verify(saved).verdict)
+    end)
+  end
+
   it("keeps a garbage collection from passing for the program's own release", function()
     -- The trigger is 100 MiB. The last request would fit, but collects the free segment first.
     local trace = traces.sketch "a 1 40M 0\na 2 30M 0\na 3 50M 0\nf 1\na 4 45M 1\n"

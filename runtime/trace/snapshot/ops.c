@@ -139,6 +139,12 @@ static bool is_retry_at(const ml_gpu *gpu, size_t first) {
   return false;
 }
 
+/* Frees complete just after a release only when that was not enough, and a flush came next. */
+static bool follows_release(const ml_gpu *gpu, size_t position) {
+  while (position > 0 && action_at(gpu, position) == WORD_free_completed) position--;
+  return is_release(action_at(gpu, position));
+}
+
 /* A retry waits for all pending frees, so those were not complete when its request was made. */
 static ml_status complete_free(builder *build, size_t position) {
   const ml_gpu *gpu = build->gpu;
@@ -149,7 +155,8 @@ static ml_status complete_free(builder *build, size_t position) {
   build->pending_count--;
   uint16_t stand_in = gpu->hindsight[position];
   if (!stand_in || action_at(gpu, position + 1) == WORD_free_completed) return ML_OK;
-  if (build->pending_count > 0 || !is_retry_at(gpu, position + 1))
+  if (build->pending_count > 0 ||
+      !(is_retry_at(gpu, position + 1) || follows_release(gpu, position)))
     return append_for_stand_in(build, ML_OP_SYNCHRONIZE, stand_in, ML_NO_BLOCK);
   build->awaited = stand_in;
   return ML_OK;
