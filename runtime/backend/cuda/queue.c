@@ -27,7 +27,8 @@ ml_status ml_cuda_create_queue(ml_backend *backend, ml_queue **queue) {
   ML_TRY(ml_array_reserve(&device->queues, 1));
   ml_cuda_queue *created = malloc(sizeof *created);
   if (!created) return ml_fail_no_host_memory();
-  *created = (ml_cuda_queue){.device = device, .lock = PTHREAD_MUTEX_INITIALIZER};
+  *created = (ml_cuda_queue){
+      .device = device, .position = device->queues.count, .lock = PTHREAD_MUTEX_INITIALIZER};
   ml_status status = open_stream(created);
   if (status != ML_OK) {
     free(created);
@@ -85,6 +86,9 @@ void ml_cuda_destroy_queue(ml_queue *queue) {
     next = each->next;
     free(each);
   }
+  ml_queue *last = self->device->queues.items[--self->device->queues.count];
+  self->device->queues.items[self->position] = last;
+  ml_cuda_queue_of(last)->position = self->position;
   free(self);
 }
 

@@ -11,6 +11,7 @@
 typedef struct ml_cuda_queue {
   ml_queue base;
   ml_cuda_device *device;
+  size_t position; /* Among the device's queues. */
   CUstream stream; /* Null once sealed. */
   uint64_t submitted;
   uint64_t followed; /* How much of that the device's timeline waits for. */

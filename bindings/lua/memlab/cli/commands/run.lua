@@ -158,6 +158,7 @@ return function(words)
   local save_recording = start_recording(given.record)
   local restore_exit = report_on_exit(function()
     local is_saved = save_recording()
+    collectgarbage() -- Frees the trace, since an exit runs no finalisers.
     print_report(session, given)
     return not is_saved and status.BAD_INPUT or nil
   end)
