@@ -7,8 +7,6 @@
 #include "core/numbers.h"
 #include "pool/policy/pytorch/stats.h"
 
-#define SMALL_PAGE (2 * ML_MIB)
-
 ml_lane ml_lane_of(const ml_op *request) {
   return (ml_lane){request->stream, request->pool, request->size > ML_TORCH_LARGEST_SMALL};
 }
@@ -35,7 +33,7 @@ static ml_status gather_mapped(const ml_track *track, ml_intervals *mapped) {
   }
   for (size_t i = 0; i < track->ops.count; i++) {
     const ml_op *op = &track->ops.items[i];
-    if (op->kind == ML_OP_SEGMENT_MAP && op->size > SMALL_PAGE)
+    if (op->kind == ML_OP_SEGMENT_MAP && op->size > ML_TORCH_SMALL_SEGMENT)
       ML_TRY(add(mapped, op->address, op->size));
   }
   return ML_OK;

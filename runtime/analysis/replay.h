@@ -21,12 +21,11 @@ struct ml_replay {
   ML_ARRAY(char *) warnings;
 };
 
-/* As ml_replay_create, but the older blocks are left for ml_replay_place_older. */
+/* As ml_replay_create, but the older blocks are not placed yet. */
 ml_status ml_replay_prepare(const ml_trace *trace, size_t track, const ml_replay_options *options,
                             ml_replay **replay);
-ml_status ml_replay_place_older(ml_replay *replay);
 
-/* Of the two parts of that, the one that allocates an older block like any other. */
+/* The two ways to place them: one by one like any other block, or all where they were. */
 ml_status ml_replay_allocate_older(ml_replay *self, uint32_t block, ml_step *step);
 ml_status ml_replay_restore_layout(ml_replay *self);
 

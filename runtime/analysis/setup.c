@@ -199,7 +199,7 @@ ml_status ml_replay_prepare(const ml_trace *trace, size_t track, const ml_replay
   return prepare(*replay, *options);
 }
 
-ml_status ml_replay_place_older(ml_replay *replay) {
+static ml_status place_older(ml_replay *replay) {
   if (replay->summary.start == ML_START_LAYOUT) return ml_replay_restore_layout(replay);
   ml_step step;
   for (uint32_t block = 0; block < replay->track->older_blocks.count; block++)
@@ -213,7 +213,7 @@ ml_status ml_replay_create_sized(const ml_trace *trace, size_t track,
   ml_replay_options copy;
   ml_copy_sized(&copy, sizeof copy, options, size);
   ml_status status = ml_replay_prepare(trace, track, &copy, replay);
-  if (status == ML_OK) status = ml_replay_place_older(*replay);
+  if (status == ML_OK) status = place_older(*replay);
   if (status != ML_OK && replay) {
     ml_replay_destroy(*replay);
     *replay = NULL;

@@ -9,8 +9,6 @@
 #include "memlab/trace_edit.h"
 #include "trace/derive.h"
 
-#define LARGEST_REQUEST ((UINT64_C(1) << 60) - 1)
-
 typedef struct edit {
   const ml_trace *source;
   const ml_track *from;
@@ -75,7 +73,7 @@ static bool resize(const edit *self, ml_op *request) {
   if (is_selected(self, request) == self->selection.is_inverted) return self->keeps_others;
   if (self->factor != 1)
     request->size =
-        ml_min((uint64_t)fmin(ceil((double)request->size * self->factor), 0x1p62), LARGEST_REQUEST);
+        ml_min((uint64_t)fmin(ceil((double)request->size * self->factor), 0x1p62), ML_MAX_OP_SIZE);
   return true;
 }
 

@@ -51,9 +51,8 @@ static bool would_have_served(const ml_torch_settings *settings, const ml_op *re
   uint64_t size = ml_torch_round_size(settings, request->size);
   if (release->size < size || settings->max_split != ML_TORCH_NO_MAX_SPLIT) return false;
   if (release->kind == ML_OP_SEGMENT_UNMAP)
-    return size > ML_MIB && release->size > size && release->size % (20 * ML_MIB) == 0 &&
-           size > 20 * ML_MIB;
-  return (release->size == 2 * ML_MIB) == (size <= ML_MIB);
+    return release->size > size && release->size % (20 * ML_MIB) == 0 && size > 20 * ML_MIB;
+  return (release->size == ML_TORCH_SMALL_SEGMENT) == (size <= ML_TORCH_LARGEST_SMALL);
 }
 
 /* How much the allocator asked for next, or 0 if the run cannot have been a retry. */

@@ -71,8 +71,7 @@ static ml_status open_device(ml_device_config *config, ml_backend **backend) {
 static void abandon(ml_backend *backend) {
   ml_cuda_device *device = ml_cuda_device_of(backend);
   atomic_store(&device->mailbox->stop, 1);
-  for (size_t i = 0; i < device->queues.count; i++)
-    ML_NOTE_IN_CONTEXT(device, ml_cuda_drain(device->queues.items[i]));
+  ml_cuda_drain_all(device);
 }
 
 const ml_backend_ops ml_cuda_backend = {

@@ -104,8 +104,7 @@ static ml_status map(ml_backend *backend, uint64_t address, uint64_t bytes) {
 /* Unlike cuMemFree, this would not wait for work that still uses the memory. */
 static void unmap(ml_backend *backend, uint64_t address, uint64_t bytes) {
   ml_cuda_device *device = ml_cuda_device_of(backend);
-  for (size_t i = 0; i < device->queues.count; i++)
-    ML_NOTE_IN_CONTEXT(device, ml_cuda_drain(device->queues.items[i]));
+  ml_cuda_drain_all(device);
   ml_backend_note(backend, ml_card_await_visitors(device->card));
   ML_NOTE_IN_CONTEXT(device, ML_CUDA_RELEASE(MemUnmap, address, bytes));
   give_room_back(device, bytes);

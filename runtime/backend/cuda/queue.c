@@ -101,6 +101,11 @@ ml_status ml_cuda_drain(ml_queue *queue) {
   return status;
 }
 
+void ml_cuda_drain_all(ml_cuda_device *device) {
+  for (size_t i = 0; i < device->queues.count; i++)
+    ML_NOTE_IN_CONTEXT(device, ml_cuda_drain(device->queues.items[i]));
+}
+
 static ml_status spin(ml_cuda_queue *self, uint64_t nanoseconds) {
   CUdeviceptr stop = ml_cuda_stop_address(self->device);
   return ml_cuda_submitted(self, ml_card_launch(self->device->card, ML_SPIN_KERNEL, 1, self->stream,

@@ -33,6 +33,7 @@ static inline ml_status ml_cuda_submitted(ml_cuda_queue *queue, ml_status status
 ml_status ml_cuda_create_stream(CUstream *stream);
 ml_status ml_cuda_hold_up(CUstream stream, ml_mark mark);
 ml_status ml_cuda_drain(ml_queue *queue);
+void ml_cuda_drain_all(ml_cuda_device *device); /* Notes any failure on the device. */
 
 /* ---- Parts of ml_backend_ops ---- */
 

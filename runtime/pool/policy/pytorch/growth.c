@@ -4,17 +4,17 @@
 #include "pool/expandable.h"
 #include "pool/policy/pytorch/stats.h"
 
-#define SMALL_SEGMENT (2 * ML_MIB)
 #define SEGMENT_STEP (2 * ML_MIB)
 
 uint64_t ml_torch_segment_size(const ml_pool *pool, uint64_t size) {
-  if (size <= ML_TORCH_LARGEST_SMALL) return SMALL_SEGMENT;
+  if (size <= ML_TORCH_LARGEST_SMALL) return ML_TORCH_SMALL_SEGMENT;
   if (size < ML_TORCH_LEAST_WITH_OWN_SEGMENT) return ml_torch_of(pool)->settings.large_segment;
   return ml_round_up(size, SEGMENT_STEP);
 }
 
 uint64_t ml_torch_page_size(const ml_pool *pool, uint32_t arena) {
-  return ml_torch_is_large(arena) ? ml_torch_of(pool)->settings.large_segment : SMALL_SEGMENT;
+  return ml_torch_is_large(arena) ? ml_torch_of(pool)->settings.large_segment
+                                  : ML_TORCH_SMALL_SEGMENT;
 }
 
 uint64_t ml_torch_span(const ml_pool *pool, uint32_t arena) {

@@ -130,13 +130,13 @@ local function start_recording(path)
     native.internal.trace.record()
   end
   return function()
-    return not path
-      or not select(
-        2,
-        attempt(function()
-          native.internal.trace.stop_recording():save(path)
-        end)
-      )
+    if not path then
+      return true
+    end
+    local _, failure = attempt(function()
+      native.internal.trace.stop_recording():save(path)
+    end)
+    return not failure
   end
 end
 
