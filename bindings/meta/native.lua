@@ -28,7 +28,6 @@
 
 ---@class memlab.InternalTrace
 ---@field save fun(trace: memlab.Trace, path: string)
----@field check_output fun(path: string)
 ---@field record fun() Starts a recording.
 ---@field stop_recording fun(): memlab.Trace
 ---@field info fun(trace: memlab.Trace): memlab.TraceInfo
@@ -77,6 +76,8 @@
 ---@field printable fun(text: string): string
 ---@field width fun(text: string): integer In terminal columns.
 ---@field print_json fun(value: any, sorted_keys: fun(map: table): string[])
+---@field check_output fun(path: string) Raises if it could not be written.
+---@field write_file fun(path: string, content: string) Whole or not at all.
 ---@field parse_yaml fun(text: string): memlab.YamlNode[]?, string?, integer? Or a fault and line.
 
 ---@class memlab.Native

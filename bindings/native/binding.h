@@ -171,7 +171,7 @@ int mlua_push_peaks(lua_State *L, ml_peaks figures);
 int mlua_push_torch_stats(lua_State *L, ml_torch_stats figures);
 void mlua_add_tag(const ml_tag_info *info, void *L); /* To the table on top of that state. */
 
-/* ---- Traces: trace.c ---- */
+/* ---- Traces: trace.c, replay.c ---- */
 
 typedef struct mlua_trace {
   const mlua_class *class;
@@ -186,6 +186,9 @@ int mlua_return_trace(lua_State *L, ml_status status);
 
 const ml_trace *mlua_check_trace(lua_State *L, int index);
 size_t mlua_check_track(lua_State *L, int index);
+
+/* Its strings stay on the stack. */
+ml_replay_options mlua_check_replay_options(lua_State *L, int index);
 
 /* ---- Bounce buffers: bounce.c, buffer.c ---- */
 
@@ -222,17 +225,21 @@ void mlua_add_contents(lua_State *L);
 void mlua_add_copy(lua_State *L);
 void mlua_add_device(lua_State *L);
 void mlua_add_errors(lua_State *L);
+void mlua_add_files(lua_State *L);
+void mlua_add_growth(lua_State *L);
 void mlua_add_hardware(lua_State *L);
 void mlua_add_inspect(lua_State *L);
 void mlua_add_json(lua_State *L);
 void mlua_add_mapping(lua_State *L);
 void mlua_add_paging(lua_State *L);
+void mlua_add_policy(lua_State *L);
 void mlua_add_pool(lua_State *L);
 void mlua_add_private_pool(lua_State *L);
 void mlua_add_profiler(lua_State *L);
 void mlua_add_region(lua_State *L);
 void mlua_add_replay(lua_State *L);
 void mlua_add_scope(lua_State *L);
+void mlua_add_shrink(lua_State *L);
 void mlua_add_staging(lua_State *L);
 void mlua_add_stream(lua_State *L);
 void mlua_add_telemetry(lua_State *L);

@@ -25,6 +25,10 @@ int mlua_open_native(lua_State *L) {
   mlua_add_trace(L);
   mlua_add_trace_edit(L);
   mlua_add_replay(L);
+  mlua_add_growth(L);
+  mlua_add_shrink(L);
+  mlua_add_policy(L);
+  mlua_add_files(L);
   mlua_add_text(L);
   mlua_add_json(L);
   mlua_add_yaml(L);

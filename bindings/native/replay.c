@@ -28,7 +28,7 @@ static ml_replay *check_replay(lua_State *L) {
   return object->replay;
 }
 
-static ml_replay_options check_options(lua_State *L, int index) {
+ml_replay_options mlua_check_replay_options(lua_State *L, int index) {
   enum { POLICY, OPTIONS, CAPACITY, LIMIT, OVERHEAD, FRACTION, FROM_EMPTY };
   static const char *const keys[] = {"policy",   "options",  "capacity",  "limit",
                                      "overhead", "fraction", "from_empty"};
@@ -48,7 +48,7 @@ static ml_replay_options check_options(lua_State *L, int index) {
 static int create(lua_State *L) {
   const ml_trace *trace = mlua_check_trace(L, 1);
   size_t track = mlua_check_track(L, 2);
-  ml_replay_options options = check_options(L, 3);
+  ml_replay_options options = mlua_check_replay_options(L, 3);
   replay_object *object = mlua_new_object(L, &replay_class, sizeof *object);
   object->source = lua_touserdata(L, 1);
   lua_createtable(L, 1, 0);
@@ -61,7 +61,7 @@ static int create(lua_State *L) {
 
 static int simulate(lua_State *L) {
   const ml_trace *trace = mlua_check_trace(L, 1);
-  ml_replay_options options = check_options(L, 2);
+  ml_replay_options options = mlua_check_replay_options(L, 2);
   return mlua_return_trace(L, ml_trace_simulate(trace, &options, mlua_new_trace(L)));
 }
 

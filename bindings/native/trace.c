@@ -1,5 +1,4 @@
 /* Trace objects: loading, saving, recording and reading them. Tracks and ops count from 1. */
-#include "core/output_file.h"
 #include "native/binding.h"
 
 /* About what an op takes, which the collector cannot see. */
@@ -49,12 +48,6 @@ static int load(lua_State *L) {
 static int save(lua_State *L) {
   const ml_trace *trace = mlua_check_trace(L, 1);
   mlua_check(L, ml_trace_save(trace, mlua_check_text(L, 2, "the path")));
-  return 0;
-}
-
-static int check_output(lua_State *L) {
-  const char *path = mlua_check_text(L, 1, "the path");
-  mlua_check(L, ml_check_output_file(path));
   return 0;
 }
 
@@ -155,7 +148,6 @@ static int to_string(lua_State *L) {
 void mlua_add_trace(lua_State *L) {
   static const mlua_function api[] = {{"load", load}, {0}};
   static const mlua_function internal[] = {{"save", save},
-                                           {"check_output", check_output},
                                            {"record", start_recording},
                                            {"stop_recording", stop_recording},
                                            {"info", describe},

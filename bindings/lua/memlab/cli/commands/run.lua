@@ -120,7 +120,7 @@ end
 ---@return fun(): boolean
 local function start_recording(path)
   if path then
-    local is_writable, problem = pcall(native.internal.trace.check_output, path)
+    local is_writable, problem = pcall(native.internal.check_output, path)
     local extension = path:lower():gsub("%.gz$", ""):match "%.%a+$"
     if extension ~= ".trace" and extension ~= ".pickle" then
       errors.usage "--record: the name must end in .trace or .pickle, which .gz may follow"

@@ -1,0 +1,3 @@
+#include "native/binding.h"
+
+void mlua_add_policy(lua_State *L) { (void)L; }
