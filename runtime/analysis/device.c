@@ -76,8 +76,13 @@ static ml_status choose_address(ml_replay_device *self, ml_op_kind kind, uint64_
 }
 
 static ml_status check_room(ml_replay_device *self, uint64_t bytes) {
-  self->refusals += bytes > self->free;
-  return bytes > self->free ? ML_OUT_OF_MEMORY : ML_OK;
+  if (bytes <= self->free) {
+    self->least_free = ml_min(self->least_free, self->free - bytes);
+    return ML_OK;
+  }
+  self->refusals++;
+  self->least_shortfall = ml_min(self->least_shortfall, bytes - self->free);
+  return ML_OUT_OF_MEMORY;
 }
 
 static void mark(const ml_replay_device *self, ml_intervals *set, uint64_t address, uint64_t bytes,
@@ -216,10 +221,13 @@ static const ml_backend_ops ops = {
 
 ml_replay_device ml_replay_device_of(uint64_t capacity, uint64_t overhead,
                                      const ml_track *followed) {
+  uint64_t usable = capacity ? capacity - overhead : ML_MAX_CAPACITY;
   return (ml_replay_device){
       .base = {.ops = &ops},
       .capacity = capacity,
-      .free = capacity ? capacity - overhead : ML_MAX_CAPACITY,
+      .free = usable,
+      .least_free = usable,
+      .least_shortfall = UINT64_MAX,
       .next_address = followed ? FIRST_UNRECORDED_ADDRESS : FIRST_ADDRESS,
       .follows_recording = followed != NULL,
       .track = followed,

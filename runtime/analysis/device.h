@@ -21,6 +21,8 @@ typedef struct ml_replay_device {
   uint64_t ticket;
   bool is_unified;
   uint64_t allocs, frees, refusals;
+  uint64_t least_free;      /* That it has ever had. */
+  uint64_t least_shortfall; /* Of any refusal, or UINT64_MAX. */
 
   /* Ties go to the lower address, so a replay is exact only with the real driver's addresses. While
    * it follows them, a segment goes where one of the current op's `recorded` ones did, if it can.

@@ -1,4 +1,6 @@
 /* What a replay has come to. */
+#include <stdlib.h>
+
 #include "analysis/replay.h"
 #include "core/sized.h"
 #include "pool/policy/policy.h"
@@ -14,6 +16,12 @@ ml_replay_summary ml_replay_summary_of(const ml_replay *replay) {
   summary.driver_allocs = replay->device.allocs;
   summary.driver_frees = replay->device.frees;
   if (torch) summary.retries = torch->num_alloc_retries;
+
+  const ml_replay_device *device = &replay->device;
+  uint64_t capacity = device->capacity ? device->capacity : ML_MAX_CAPACITY;
+  summary.least_alike_capacity = capacity - device->least_free;
+  summary.most_alike_capacity =
+      capacity + ml_min(device->least_shortfall - 1, ML_MAX_CAPACITY - capacity);
   return summary;
 }
 
@@ -57,6 +65,35 @@ ml_status ml_replay_visit_tags(const ml_replay *replay, ml_tag_visitor *visit, v
     if (tags->items[number].was_used) visit(&tag, context);
   }
   return ML_OK;
+}
+
+static ml_status visit_unfreed(const ml_replay *self, bool *is_freed, ml_live_visitor *visit,
+                               void *context) {
+  const ml_track *track = self->track;
+  if (self->unclaimed)
+    ML_TRY(
+        visit(&track->ops.items[self->next_op - 1], self->next_op - 1, self->unclaimed, context));
+  for (size_t position = self->next_op; position-- > 0;) {
+    const ml_op *op = &track->ops.items[position];
+    if (op->kind == ML_OP_FREE) is_freed[op->block] = true;
+    bool made_block = op->kind == ML_OP_ALLOC || op->kind == ML_OP_ADOPT;
+    if (made_block && !is_freed[op->block] && self->blocks[op->block])
+      ML_TRY(visit(op, position, self->blocks[op->block], context));
+  }
+  for (uint32_t block = (uint32_t)track->older_blocks.count; block-- > 0;) {
+    ml_op request = ml_older_as_op(track, block);
+    if (!is_freed[block] && self->blocks[block])
+      ML_TRY(visit(&request, ML_NO_OP, self->blocks[block], context));
+  }
+  return ML_OK;
+}
+
+ml_status ml_replay_visit_live(const ml_replay *replay, ml_live_visitor *visit, void *context) {
+  bool *is_freed = calloc((size_t)replay->track->block_count + 1, sizeof *is_freed);
+  if (!is_freed) return ml_fail_no_host_memory();
+  ml_status status = visit_unfreed(replay, is_freed, visit, context);
+  free(is_freed);
+  return status;
 }
 
 const char *ml_replay_warning(const ml_replay *replay, size_t index) {

@@ -22,7 +22,16 @@ ml_status ml_replay_request_for(ml_replay *self, const ml_op *op, ml_request *re
   return ML_OK;
 }
 
-/* A request that failed in the recording has no later ops, so its block is freed at once. */
+static void note_fullness(ml_replay *self, uint64_t position) {
+  ml_peaks now = ml_pool_gauges(self->pool), most = self->fullest;
+  if (now.peak_reserved_bytes == most.peak_reserved_bytes
+          ? now.peak_requested_bytes <= most.peak_requested_bytes
+          : now.peak_reserved_bytes < most.peak_reserved_bytes)
+    return;
+  self->fullest = now;
+  self->summary.fullest_op = position;
+}
+
 static ml_status allocate(ml_replay *self, const ml_op *op, ml_step *step) {
   if (op->size == 0) return ML_OK;
   ml_request request;
@@ -35,13 +44,17 @@ static ml_status allocate(ml_replay *self, const ml_op *op, ml_step *step) {
   self->summary.retries += self->device.refusals > refusals;
   if (status == ML_OUT_OF_MEMORY) {
     if (self->summary.ooms++ == 0) self->summary.first_failure = step->op;
+    self->summary.last_failure = step->op;
     step->has_failed = true;
     return ML_OK;
   }
   ML_TRY(status);
+  note_fullness(self, step->op);
   step->address = ml_pool_record(self->pool, block)->address;
-  if (op->kind == ML_OP_FAILED_ALLOC) return ml_pool_free(self->pool, block);
-  self->blocks[op->block] = block;
+  if (op->kind == ML_OP_FAILED_ALLOC)
+    self->unclaimed = block;
+  else
+    self->blocks[op->block] = block;
   return ML_OK;
 }
 
@@ -51,19 +64,28 @@ ml_status ml_replay_allocate_older(ml_replay *self, uint32_t block, ml_step *ste
   return allocate(self, &op, step);
 }
 
+static ml_status give_back(ml_pool *pool, ml_index block) {
+  if (ml_pool_record(pool, block)->state != ML_ADOPTED) return ml_pool_free(pool, block);
+  ml_pool_drop(pool, block);
+  return ML_OK;
+}
+
 static ml_status free_block(ml_replay *self, const ml_op *op, ml_step *step) {
   ml_index block = self->blocks[op->block];
   self->blocks[op->block] = (uint32_t)self->device.ticket;
   if (!block) return ML_OK;
   ml_record *record = ml_pool_record(self->pool, block);
   step->address = record->address;
-  if (record->state == ML_ADOPTED) {
-    ml_pool_drop(self->pool, block);
-    return ML_OK;
-  }
   if (!record->fences)
     record->stream = op->stream; /* RMM frees on a stream of the caller's choice. */
-  return ml_pool_free(self->pool, block);
+  return give_back(self->pool, block);
+}
+
+/* A request that failed in the recording has no later ops, so its block is freed at once. */
+static ml_status free_unclaimed(ml_replay *self) {
+  ml_index block = self->unclaimed;
+  self->unclaimed = ML_NONE;
+  return block ? give_back(self->pool, block) : ML_OK;
 }
 
 static ml_status record_stream(const ml_replay *self, const ml_op *op, ml_step *step) {
@@ -111,12 +133,14 @@ static ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
 }
 
 /* The allocator's ops come just before the request that caused them. */
-static ml_status advance(ml_replay *self, ml_step *step) {
+static ml_status advance(ml_replay *self, size_t end, ml_step *step) {
   const ml_op *ops = self->track->ops.items;
-  size_t position = self->next_op, count = self->track->ops.count;
-  while (position < count && ml_is_allocators_op(&ops[position])) position++;
-  *step = (ml_step){.op = position, .is_past_end = position == count};
+  size_t position = self->next_op;
+  while (position < end && ml_is_allocators_op(&ops[position])) position++;
+  *step = (ml_step){.op = position, .is_past_end = position >= end};
   if (step->is_past_end) return ML_OK;
+  if (self->summary.ops % OPS_BETWEEN_INTERRUPTS == 0) ML_TRY(ml_check_interrupt());
+  ML_TRY(free_unclaimed(self));
 
   const ml_op *op = &ops[position];
   self->device.recorded = &ops[self->first_uncaused];
@@ -130,14 +154,19 @@ static ml_status advance(ml_replay *self, ml_step *step) {
 ml_status ml_replay_step(ml_replay *replay, ml_step *step) {
   ML_TRY(ml_finish("replay", ml_require(replay)));
   ML_TRY(ml_finish("replay", ml_require(step)));
-  if (replay->summary.ops % OPS_BETWEEN_INTERRUPTS == 0)
-    ML_TRY(ml_finish("replay", ml_check_interrupt()));
-  return ml_finish("replay", advance(replay, step));
+  ML_TRY(ml_finish("replay", advance(replay, replay->track->ops.count, step)));
+  return ml_finish("replay", free_unclaimed(replay));
+}
+
+ml_status ml_replay_run_to(ml_replay *replay, uint64_t end) {
+  ML_TRY(ml_finish("replay", ml_require(replay)));
+  end = ml_min(end, replay->track->ops.count);
+  for (ml_step step = {0}; !step.is_past_end;)
+    ML_TRY(ml_finish("replay", advance(replay, end, &step)));
+  return ML_OK;
 }
 
 ml_status ml_replay_run(ml_replay *replay) {
-  ml_step step;
-  do ML_TRY(ml_replay_step(replay, &step));
-  while (!step.is_past_end);
-  return ML_OK;
+  ML_TRY(ml_replay_run_to(replay, ML_NO_OP));
+  return ml_finish("replay", free_unclaimed(replay));
 }

@@ -14,9 +14,11 @@ struct ml_replay {
   size_t next_op;
   size_t first_uncaused;  /* The first op after the last that could have moved the allocator. */
   size_t next_completion; /* The first op that no wait has looked ahead to. */
-  uint32_t *blocks; /* By number: a record while it is live, and then the ticket of its free. */
-  uint32_t *tags;   /* By text, once it has been used as one. */
+  uint32_t *blocks;   /* By number: a record while it is live, and then the ticket of its free. */
+  ml_index unclaimed; /* The block of a request that failed in the recording. */
+  uint32_t *tags;     /* By text, once it has been used as one. */
   ml_replay_summary summary;
+  ml_peaks fullest; /* The gauges at the summary's fullest op. */
   char *options;
   ML_ARRAY(char *) warnings;
 };
@@ -33,6 +35,11 @@ ml_status ml_replay_request_for(ml_replay *self, const ml_op *op, ml_request *re
 
 /* Plays early the completions that come next and share a time. */
 void ml_replay_look_ahead(ml_replay *self);
+
+/* Each live block, from the newest request to the oldest. An older block's position is ML_NO_OP. */
+typedef ml_status ml_live_visitor(const ml_op *request, uint64_t position, ml_index record,
+                                  void *context);
+ml_status ml_replay_visit_live(const ml_replay *replay, ml_live_visitor *visit, void *context);
 
 ml_replay_summary ml_replay_summary_of(const ml_replay *replay);
 const ml_torch_stats *ml_replay_torch_figures(const ml_replay *replay); /* Null unless pytorch. */

@@ -10,6 +10,7 @@
 #include "pool/policy/options.h"
 #include "pool/policy/policy.h"
 #include "pool/policy/pytorch/settings.h"
+#include "trace/waiting.h"
 
 #define PLAIN_CAPACITY (80 * ML_GIB)
 
@@ -108,14 +109,25 @@ static bool has_one_kind(const ml_replay *self) {
   return true;
 }
 
-static bool layout_fits(const ml_track *track, const ml_replay_options *options) {
+static uint64_t layout_bytes(const ml_track *track) {
+  ml_byte_sum bytes = 0;
+  for (size_t i = 0; i < track->older_segments.count; i++)
+    bytes += track->older_segments.items[i].size;
+  return ml_clamp_bytes(bytes);
+}
+
+/* The device follows the recording if the settings allow and the layout fits. */
+static void create_device(ml_replay *self, const ml_replay_options *options, bool may_follow) {
+  const ml_track *track = self->track;
+  uint64_t needed = layout_bytes(track);
   uint64_t room = options->capacity ? options->capacity - options->overhead : ML_MAX_CAPACITY;
-  if (options->limit) room = ml_min(room, options->limit);
-  for (size_t i = 0; i < track->older_segments.count; i++) {
-    if (track->older_segments.items[i].size > room) return false;
-    room -= track->older_segments.items[i].size;
-  }
-  return true;
+  may_follow &= !options->limit || needed <= options->limit;
+  bool follows = may_follow && needed <= room;
+  if (track->older_blocks.count + track->older_segments.count > 0)
+    self->summary.start = follows ? ML_START_LAYOUT : ML_START_EMPTY_CACHE;
+  self->device = ml_replay_device_of(options->capacity, options->overhead, follows ? track : NULL);
+  self->device.is_unified = track->is_unified;
+  if (may_follow && !follows) self->device.least_shortfall = needed - room;
 }
 
 /* A recorder notes which work ended during a wait just after the request that waited. */
@@ -174,12 +186,8 @@ static ml_status prepare(ml_replay *self, ml_replay_options options) {
   self->summary.policy = policy->name;
   self->summary.options = self->options;
 
-  bool follows = track->has_segments && places_alike && !options.starts_empty &&
-                 has_one_kind(self) && layout_fits(track, &options);
-  if (track->older_blocks.count + track->older_segments.count > 0)
-    self->summary.start = follows ? ML_START_LAYOUT : ML_START_EMPTY_CACHE;
-  self->device = ml_replay_device_of(options.capacity, options.overhead, follows ? track : NULL);
-  self->device.is_unified = track->is_unified;
+  create_device(self, &options,
+                track->has_segments && places_alike && !options.starts_empty && has_one_kind(self));
 
   self->blocks = calloc(track->block_count + 1, sizeof *self->blocks);
   self->tags = calloc(self->trace->symbols->texts.strings.count, sizeof *self->tags);
@@ -195,12 +203,19 @@ ml_status ml_replay_prepare(const ml_trace *trace, size_t track, const ml_replay
   ML_TRY(ml_find_track(trace, track, &played));
   *replay = malloc(sizeof **replay);
   if (!*replay) return ml_fail_no_host_memory();
-  **replay = (ml_replay){.trace = trace, .track = played, .summary = {.first_failure = ML_NO_OP}};
+  **replay = (ml_replay){
+      .trace = trace,
+      .track = played,
+      .summary = {.first_failure = ML_NO_OP, .last_failure = ML_NO_OP, .fullest_op = ML_NO_OP}};
   return prepare(*replay, *options);
 }
 
 static ml_status place_older(ml_replay *replay) {
-  if (replay->summary.start == ML_START_LAYOUT) return ml_replay_restore_layout(replay);
+  if (replay->summary.start == ML_START_LAYOUT) {
+    ML_TRY(ml_replay_restore_layout(replay));
+    replay->fullest = ml_pool_gauges(replay->pool);
+    return ML_OK;
+  }
   ml_step step;
   for (uint32_t block = 0; block < replay->track->older_blocks.count; block++)
     ML_TRY(ml_replay_allocate_older(replay, block, &step));

@@ -11,16 +11,12 @@ typedef struct survey {
   ml_map mappings; /* A set of blocks. They count as reserved too. */
 } survey;
 
-static uint64_t clamp(ml_byte_sum bytes) {
-  return bytes > UINT64_MAX ? UINT64_MAX : (uint64_t)bytes;
-}
-
 static void take_readings(survey *s) {
   ml_track_info *info = &s->info;
-  info->final_requested_bytes = clamp(s->live + s->waiting.bytes);
+  info->final_requested_bytes = ml_clamp_bytes(s->live + s->waiting.bytes);
   info->peak_requested_bytes = ml_max(info->peak_requested_bytes, info->final_requested_bytes);
   if (!info->has_segments) return;
-  info->final_reserved_bytes = clamp(s->reserved);
+  info->final_reserved_bytes = ml_clamp_bytes(s->reserved);
   info->peak_reserved_bytes = ml_max(info->peak_reserved_bytes, info->final_reserved_bytes);
 }
 

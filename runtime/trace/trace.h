@@ -123,6 +123,8 @@ ml_status ml_find_track(const ml_trace *trace, size_t number, const ml_track **t
 
 static inline bool ml_is_allocators_op(const ml_op *op) { return op->kind >= ML_OP_SEGMENT_ALLOC; }
 
+static inline bool ml_is_request(const ml_op *op) { return op->kind <= ML_OP_ADOPT; }
+
 static inline bool ml_is_release(const ml_op *op) {
   return op->kind == ML_OP_SEGMENT_FREE || op->kind == ML_OP_SEGMENT_UNMAP;
 }

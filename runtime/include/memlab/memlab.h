@@ -15,6 +15,7 @@
 
 #include "memlab/base.h"
 #include "memlab/bounce.h"
+#include "memlab/census.h"
 #include "memlab/clock.h"
 #include "memlab/counters.h"
 #include "memlab/device.h"
@@ -32,6 +33,7 @@
 #include "memlab/torch_stats.h"
 #include "memlab/trace.h"
 #include "memlab/trace_edit.h"
+#include "memlab/trials.h"
 #include "memlab/units.h"
 
 #endif

@@ -50,6 +50,10 @@ ML_API ml_status ml_replay_step(ml_replay *replay, ml_step *step);
 ML_API ml_status ml_replay_run(ml_replay *replay);
 ML_API ml_status ml_replay_write_steps(ml_replay *replay, const char *path);
 
+/* Plays the program's ops that stand before a position. If the last is a request that failed in the
+ * recording but is met here, its block stays live until the replay goes on. */
+ML_API ml_status ml_replay_run_to(ml_replay *replay, uint64_t end);
+
 typedef enum ml_replay_start {
   ML_START_FRESH,       /* Nothing is older than the trace. */
   ML_START_LAYOUT,      /* From the recorded layout. */
@@ -74,6 +78,11 @@ typedef struct ml_replay_summary {
 #define ML_FIELD(name) uint64_t name;
   ML_REPLAY_FIELDS(ML_FIELD)
 #undef ML_FIELD
+  uint64_t last_failure;
+  uint64_t fullest_op; /* With the most bytes reserved, and then the most requested. */
+
+  /* At every capacity from one to the other, the device would have given the same answers. */
+  uint64_t least_alike_capacity, most_alike_capacity;
 } ml_replay_summary;
 
 ML_API ml_status ml_replay_summarize_sized(const ml_replay *replay, ml_replay_summary *summary,

@@ -1,0 +1,182 @@
+#include "memlab/trials.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "analysis/replay.h"
+#include "core/sized.h"
+#include "core/thread.h"
+
+/* A finished replay holds its pool until it is handed over, so threads may run only so far ahead.
+ */
+enum { LEAD_PER_THREAD = 4 };
+
+typedef struct trial {
+  ml_replay_options options;
+  bool is_done;
+  ml_status status;
+  ml_replay *replay;
+  char *cause;
+} trial;
+
+struct ml_trials {
+  const ml_trace *trace;
+  size_t track;
+  ml_trial_end end;
+  ML_ARRAY(trial) all;
+  ML_ARRAY(pthread_t) threads;
+
+  pthread_mutex_t lock;
+  pthread_cond_t progress;
+  size_t begun, handed_over, lead; /* The lead is 0 until they start. */
+  bool is_abandoned;
+};
+
+static ml_status play(const ml_trials *self, trial *each) {
+  ML_TRY(ml_replay_create(self->trace, self->track, &each->options, &each->replay));
+  if (self->end == ML_TO_LAST_OP) return ml_replay_run(each->replay);
+  for (ml_step step = {0}; !step.is_past_end && each->replay->summary.ooms == 0;)
+    ML_TRY(ml_replay_step(each->replay, &step));
+  return ML_OK;
+}
+
+static void *work(void *context) {
+  ml_trials *self = context;
+  pthread_mutex_lock(&self->lock);
+  while (!self->is_abandoned && self->begun < self->all.count) {
+    if (self->begun - self->handed_over >= self->lead) {
+      pthread_cond_wait(&self->progress, &self->lock);
+      continue;
+    }
+    trial *each = &self->all.items[self->begun++];
+    pthread_mutex_unlock(&self->lock);
+    each->status = play(self, each);
+    if (each->status != ML_OK) each->cause = ml_take_cause();
+    pthread_mutex_lock(&self->lock);
+    each->is_done = true;
+    pthread_cond_broadcast(&self->progress);
+  }
+  pthread_mutex_unlock(&self->lock);
+  return NULL;
+}
+
+static ml_status create(const ml_trace *trace, size_t track, ml_trial_end end, ml_trials **trials) {
+  const ml_track *played;
+  ML_TRY(ml_require(trials));
+  ML_TRY(ml_find_track(trace, track, &played));
+  *trials = malloc(sizeof **trials);
+  if (!*trials) return ml_fail_no_host_memory();
+  **trials = (ml_trials){.trace = trace,
+                         .track = track,
+                         .end = end,
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .progress = PTHREAD_COND_INITIALIZER};
+  return ML_OK;
+}
+
+ml_status ml_trials_create(const ml_trace *trace, size_t track, ml_trial_end end,
+                           ml_trials **trials) {
+  return ml_finish("trials", create(trace, track, end, trials));
+}
+
+static void release(trial *each) {
+  free((char *)each->options.policy);
+  free((char *)each->options.options);
+  free(each->cause);
+  ml_replay_destroy(each->replay);
+  *each = (trial){0};
+}
+
+void ml_trials_destroy(ml_trials *trials) {
+  if (!trials) return;
+  pthread_mutex_lock(&trials->lock);
+  trials->is_abandoned = true;
+  pthread_cond_broadcast(&trials->progress);
+  pthread_mutex_unlock(&trials->lock);
+  for (size_t i = 0; i < trials->threads.count; i++) pthread_join(trials->threads.items[i], NULL);
+  for (size_t i = 0; i < trials->all.count; i++) release(&trials->all.items[i]);
+  free(trials->all.items);
+  free(trials->threads.items);
+  free(trials);
+}
+
+static ml_status require_unstarted(const ml_trials *trials) {
+  ML_TRY(ml_require(trials));
+  return trials->lead ? ml_fail(ML_INVALID_ARGUMENT, "the trials have already started") : ML_OK;
+}
+
+static ml_status add(ml_trials *self, ml_replay_options options) {
+  ML_TRY(require_unstarted(self));
+  ML_TRY(ml_array_reserve(&self->all, 1));
+  trial added = {.options = options};
+  added.options.policy = options.policy ? strdup(options.policy) : NULL;
+  added.options.options = options.options ? strdup(options.options) : NULL;
+  if (!added.options.policy != !options.policy || !added.options.options != !options.options) {
+    release(&added);
+    return ml_fail_no_host_memory();
+  }
+  ml_array_push(&self->all, added);
+  return ML_OK;
+}
+
+ml_status ml_trials_add_sized(ml_trials *trials, const ml_replay_options *options, size_t size) {
+  ml_replay_options copy;
+  ml_copy_sized(&copy, sizeof copy, options, size);
+  return ml_finish("trials", add(trials, copy));
+}
+
+size_t ml_processor_count(void) {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? (size_t)CPU_COUNT(&allowed) : 1;
+}
+
+static ml_status start(ml_trials *self, size_t threads) {
+  ML_TRY(require_unstarted(self));
+  if (threads > ML_MAX_THREADS)
+    return ml_fail(ML_LIMIT_REACHED, "trials have at most %d threads", ML_MAX_THREADS);
+  threads = ml_max(1, ml_min(threads ? threads : ml_processor_count(), self->all.count));
+  ML_TRY(ml_array_reserve(&self->threads, threads));
+  self->lead = LEAD_PER_THREAD * threads;
+  for (; self->threads.count < threads; self->threads.count++)
+    ML_TRY(ml_thread_start(&self->threads.items[self->threads.count], work, self));
+  return ML_OK;
+}
+
+ml_status ml_trials_start(ml_trials *trials, size_t threads) {
+  return ml_finish("trials", start(trials, threads));
+}
+
+static trial *await_next(ml_trials *self) {
+  pthread_mutex_lock(&self->lock);
+  trial *next = &self->all.items[self->handed_over];
+  while (!next->is_done) pthread_cond_wait(&self->progress, &self->lock);
+  self->handed_over++;
+  pthread_cond_broadcast(&self->progress);
+  pthread_mutex_unlock(&self->lock);
+  return next;
+}
+
+static ml_status hand_over(ml_trials *self, ml_replay **replay) {
+  ML_TRY(ml_require(self));
+  ML_TRY(ml_require(replay));
+  *replay = NULL;
+  if (self->threads.count == 0) return ml_fail(ML_INVALID_ARGUMENT, "the trials have not started");
+  if (self->handed_over == self->all.count) return ML_OK;
+
+  trial *next = await_next(self);
+  ml_status status = next->status;
+  if (status == ML_OK) {
+    *replay = next->replay;
+    next->replay = NULL;
+  } else {
+    ml_restore_cause(next->cause);
+    next->cause = NULL;
+  }
+  release(next);
+  return status;
+}
+
+ml_status ml_trials_next(ml_trials *trials, ml_replay **replay) {
+  return ml_finish("replay", hand_over(trials, replay));
+}
