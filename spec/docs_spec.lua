@@ -91,8 +91,8 @@ describe("the manual", function()
 
   it("has every function in the Lua reference", function()
     local text = ""
-    for _, page in ipairs { "lua", "bounce", "managed", "traces" } do
-      text = text .. read("docs/" .. page .. ".md")
+    for _, page in ipairs(pages) do
+      text = text .. read(page)
     end
     assert.is_true(#reference.functions > 0)
     for _, entry in ipairs(reference.functions) do

@@ -15,8 +15,9 @@ typedef struct mlua_embedded_module {
 /* Written by embed/embed.lua. Ends with a null name. */
 extern const mlua_embedded_module mlua_embedded_modules[];
 
-/* The modules memlab.process and memlab.editor. */
+/* The modules memlab.process, memlab.workers and memlab.editor. */
 int mlua_open_process(lua_State *L);
+int mlua_open_workers(lua_State *L);
 int mlua_open_editor(lua_State *L);
 
 #endif

@@ -38,6 +38,7 @@ static void push_copy_of_globals(lua_State *L) {
 static void preload_modules(lua_State *L) {
   static const luaL_Reg native[] = {{"memlab.native", mlua_open_native},
                                     {"memlab.process", mlua_open_process},
+                                    {"memlab.workers", mlua_open_workers},
                                     {"memlab.editor", mlua_open_editor},
                                     {0}};
   push_copy_of_globals(L);

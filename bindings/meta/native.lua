@@ -28,6 +28,7 @@
 
 ---@class memlab.InternalTrace
 ---@field save fun(trace: memlab.Trace, path: string)
+---@field close fun(trace: memlab.Trace)
 ---@field record fun() Starts a recording.
 ---@field stop_recording fun(): memlab.Trace
 ---@field info fun(trace: memlab.Trace): memlab.TraceInfo
@@ -37,7 +38,42 @@
 ---@field event_kinds fun(): string[]
 ---@field gpu fun(trace: memlab.Trace, track: integer): memlab.Trace
 
+---@class memlab.Demand
+---@field peak_bytes integer No allocator needs less.
+---@field older_bytes integer
+---@field last_request integer? An event's index.
+---@field last_failure integer? As recorded.
+---@field sizes { size: integer, count: integer }[] The least of each class, smallest first.
+
+---@class memlab.StackHolder
+---@field stack integer
+---@field tag string?
+---@field count integer
+---@field bytes integer
+---@field pin_count integer
+---@field pin_bytes integer
+---@field pinned_bytes integer
+---@field worst memlab.PinningBlock?
+
+---@class memlab.Census
+---@field reserved_bytes integer
+---@field usable_bytes integer?
+---@field largest_free_bytes integer
+---@field breakdown table<string, integer>
+---@field holders memlab.StackHolder[]
+
+---@class memlab.Trials
+
+---@class memlab.InternalTrials
+---@field replay fun(trace: memlab.Trace, track: integer, ...: any): memlab.Trials
+---@field next fun(trials: memlab.Trials): memlab.Outcome?
+---@field close fun(trials: memlab.Trials)
+---@field processor_count fun(): integer
+
 ---@class memlab.InternalReplay
+---@field demand fun(trace: memlab.Trace, track: integer): memlab.Demand
+---@field census fun(replay: memlab.Replay, asker: integer?): memlab.Census
+---@field run_to fun(replay: memlab.Replay, last: integer) Up to and including that event.
 ---@field replay fun(trace: memlab.Trace, track: integer, settings: table): memlab.Replay
 ---@field convert fun(trace: memlab.Trace, settings: table): memlab.Trace
 ---@field step fun(replay: memlab.Replay): integer?, integer, boolean
@@ -49,6 +85,7 @@
 ---@class memlab.Internal
 ---@field trace memlab.InternalTrace
 ---@field replay memlab.InternalReplay
+---@field trials memlab.InternalTrials
 ---@field warnings fun(device: memlab.Device): string[]
 ---@field bounce memlab.InternalBounce
 ---@field managed memlab.InternalManaged
@@ -67,6 +104,7 @@
 ---@field stop fun(profiler: memlab.Profiler)
 ---@field set_current_profiler fun(profiler: memlab.Profiler?)
 ---@field virtual_now fun(clock: integer): integer
+---@field is_interrupted fun(): boolean
 ---@field real_now fun(): integer
 ---@field rewind fun(clock: integer)
 ---@field sleep fun(duration: memlab.Duration, clock: integer, takes_real_time: boolean)
@@ -76,6 +114,8 @@
 ---@field printable fun(text: string): string
 ---@field width fun(text: string): integer In terminal columns.
 ---@field print_json fun(value: any, sorted_keys: fun(map: table): string[])
+---@field format_json fun(value: any, sorted_keys: fun(map: table): string[]): string
+---@field parse_json fun(text: string, object_metatable: table): any, string?
 ---@field check_output fun(path: string) Raises if it could not be written.
 ---@field write_file fun(path: string, content: string) Whole or not at all.
 ---@field parse_yaml fun(text: string): memlab.YamlNode[]?, string?, integer? Or a fault and line.

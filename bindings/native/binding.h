@@ -14,6 +14,8 @@
 /* How the chunk name of each embedded Lua module starts. */
 #define MLUA_OWN_CHUNK "=[memlab] "
 
+enum { MLUA_MAX_JSON_DEPTH = 100 };
+
 /* The module memlab.native. bindings/meta/ describes it. */
 int mlua_open_native(lua_State *L);
 
@@ -40,6 +42,9 @@ void mlua_add_class(lua_State *L, const mlua_class *class);
 void *mlua_new_object(lua_State *L, const mlua_class *class, size_t size);
 void *mlua_test_object(lua_State *L, int index, const mlua_class *class);
 void *mlua_check_object(lua_State *L, int index, const mlua_class *class);
+
+/* Makes the object on top of the stack keep the value at an index from being collected. */
+void mlua_keep_alive(lua_State *L, int index);
 
 /* The registry, keyed by the address of a static variable. Setting pops the value. */
 void mlua_get_private(lua_State *L, const void *key);
@@ -187,6 +192,12 @@ int mlua_return_trace(lua_State *L, ml_status status);
 const ml_trace *mlua_check_trace(lua_State *L, int index);
 size_t mlua_check_track(lua_State *L, int index);
 
+/* Sets a field to the index of the event at a position, unless that is ML_NO_OP. */
+void mlua_set_event(lua_State *L, const char *key, uint64_t position);
+
+ml_replay *mlua_check_replay(lua_State *L); /* At index 1. */
+ml_replay_summary mlua_push_replay_summary(lua_State *L, const ml_replay *replay);
+
 /* Its strings stay on the stack. */
 ml_replay_options mlua_check_replay_options(lua_State *L, int index);
 
@@ -220,6 +231,7 @@ ml_status mlua_close_scopes_above(lua_State *L, size_t depth);
 
 void mlua_add_bounce(lua_State *L);
 void mlua_add_buffer(lua_State *L);
+void mlua_add_census(lua_State *L);
 void mlua_add_clock(lua_State *L);
 void mlua_add_contents(lua_State *L);
 void mlua_add_copy(lua_State *L);
@@ -230,6 +242,7 @@ void mlua_add_growth(lua_State *L);
 void mlua_add_hardware(lua_State *L);
 void mlua_add_inspect(lua_State *L);
 void mlua_add_json(lua_State *L);
+void mlua_add_json_reader(lua_State *L);
 void mlua_add_mapping(lua_State *L);
 void mlua_add_paging(lua_State *L);
 void mlua_add_policy(lua_State *L);
@@ -246,6 +259,7 @@ void mlua_add_telemetry(lua_State *L);
 void mlua_add_text(lua_State *L);
 void mlua_add_trace(lua_State *L);
 void mlua_add_trace_edit(lua_State *L);
+void mlua_add_trials(lua_State *L);
 void mlua_add_units(lua_State *L);
 void mlua_add_yaml(lua_State *L);
 

@@ -26,11 +26,14 @@ static int sleep_for(lua_State *L) {
   return 0;
 }
 
+static int is_interrupted(lua_State *L) {
+  lua_pushboolean(L, ml_is_interrupted());
+  return 1;
+}
+
 void mlua_add_clock(lua_State *L) {
-  static const mlua_function internal[] = {{"virtual_now", virtual_now},
-                                           {"real_now", real_now},
-                                           {"rewind", rewind_clock},
-                                           {"sleep", sleep_for},
-                                           {0}};
+  static const mlua_function internal[] = {
+      {"is_interrupted", is_interrupted}, {"virtual_now", virtual_now}, {"real_now", real_now},
+      {"rewind", rewind_clock},           {"sleep", sleep_for},         {0}};
   mlua_add_functions(L, "internal", internal);
 }

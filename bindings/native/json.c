@@ -9,8 +9,6 @@
 #include "core/error.h"
 #include "native/binding.h"
 
-enum { MAX_DEPTH = 100 };
-
 static ml_status write_value(lua_State *L, yajl_gen json, int depth);
 
 static ml_status write_string(lua_State *L, yajl_gen json) {
@@ -81,8 +79,8 @@ static ml_status write_object(lua_State *L, yajl_gen json, int depth) {
 }
 
 static ml_status write_value(lua_State *L, yajl_gen json, int depth) {
-  if (depth > MAX_DEPTH || !lua_checkstack(L, LUA_MINSTACK))
-    return ml_fail(ML_INVALID_ARGUMENT, "tables are nested more than %d deep", MAX_DEPTH);
+  if (depth > MLUA_MAX_JSON_DEPTH || !lua_checkstack(L, LUA_MINSTACK))
+    return ml_fail(ML_INVALID_ARGUMENT, "tables are nested more than %d deep", MLUA_MAX_JSON_DEPTH);
   switch (lua_type(L, -1)) {
   case LUA_TNIL: yajl_gen_null(json); return ML_OK;
   case LUA_TBOOLEAN: yajl_gen_bool(json, lua_toboolean(L, -1)); return ML_OK;
@@ -106,7 +104,22 @@ static int print_json(lua_State *L) {
   return 0;
 }
 
+static int format_json(lua_State *L) {
+  luaL_checktype(L, 2, LUA_TFUNCTION);
+  lua_pushvalue(L, 1);
+  yajl_gen json = yajl_gen_alloc(NULL);
+  ml_status status = json ? write_value(L, json, 0) : ml_fail_no_host_memory();
+  const unsigned char *text;
+  size_t length;
+  if (status == ML_OK && yajl_gen_get_buf(json, &text, &length) == yajl_gen_status_ok)
+    lua_pushlstring(L, (const char *)text, length);
+  if (json) yajl_gen_free(json);
+  mlua_check(L, status);
+  return 1;
+}
+
 void mlua_add_json(lua_State *L) {
-  static const mlua_function internal[] = {{"print_json", print_json}, {0}};
+  static const mlua_function internal[] = {
+      {"print_json", print_json}, {"format_json", format_json}, {0}};
   mlua_add_functions(L, "internal", internal);
 }

@@ -25,12 +25,15 @@ int mlua_open_native(lua_State *L) {
   mlua_add_trace(L);
   mlua_add_trace_edit(L);
   mlua_add_replay(L);
+  mlua_add_trials(L);
+  mlua_add_census(L);
   mlua_add_growth(L);
   mlua_add_shrink(L);
   mlua_add_policy(L);
   mlua_add_files(L);
   mlua_add_text(L);
   mlua_add_json(L);
+  mlua_add_json_reader(L);
   mlua_add_yaml(L);
   mlua_set_text(L, "version", ML_VERSION);
   mlua_set_text(L, "own_chunk", MLUA_OWN_CHUNK);

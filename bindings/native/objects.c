@@ -56,6 +56,13 @@ void *mlua_new_object(lua_State *L, const mlua_class *class, size_t size) {
   return (void *)object;
 }
 
+void mlua_keep_alive(lua_State *L, int index) {
+  lua_createtable(L, 1, 0);
+  lua_pushvalue(L, index);
+  mlua_append(L);
+  lua_setfenv(L, -2);
+}
+
 /* Reading the class from the object spares each call the lookup that luaL_checkudata makes. */
 void *mlua_test_object(lua_State *L, int index, const mlua_class *class) {
   const mlua_class **object = lua_touserdata(L, index);

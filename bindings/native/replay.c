@@ -22,7 +22,7 @@ static int close_replay(lua_State *L) {
   return 0;
 }
 
-static ml_replay *check_replay(lua_State *L) {
+ml_replay *mlua_check_replay(lua_State *L) {
   const replay_object *object = mlua_check_object(L, 1, &replay_class);
   if (!object->replay || !object->source->trace) mlua_raise(L, "the replay has ended");
   return object->replay;
@@ -51,10 +51,7 @@ static int create(lua_State *L) {
   ml_replay_options options = mlua_check_replay_options(L, 3);
   replay_object *object = mlua_new_object(L, &replay_class, sizeof *object);
   object->source = lua_touserdata(L, 1);
-  lua_createtable(L, 1, 0);
-  lua_pushvalue(L, 1);
-  mlua_append(L);
-  lua_setfenv(L, -2);
+  mlua_keep_alive(L, 1);
   mlua_check(L, ml_replay_create(trace, track, &options, &object->replay));
   return 1;
 }
@@ -68,7 +65,7 @@ static int simulate(lua_State *L) {
 /* The event's index, its block's address, and whether it failed; nothing past the end. */
 static int step(lua_State *L) {
   ml_step played;
-  mlua_check(L, ml_replay_step(check_replay(L), &played));
+  mlua_check(L, ml_replay_step(mlua_check_replay(L), &played));
   if (played.is_past_end) return 0;
   lua_pushnumber(L, (double)played.op + 1);
   lua_pushnumber(L, (double)played.address);
@@ -77,15 +74,19 @@ static int step(lua_State *L) {
 }
 
 static int run(lua_State *L) {
-  ml_replay *replay = check_replay(L);
+  ml_replay *replay = mlua_check_replay(L);
   const char *steps = mlua_opt_text(L, 2, "steps");
   mlua_check(L, steps ? ml_replay_write_steps(replay, steps) : ml_replay_run(replay));
   return 0;
 }
 
-static int summary(lua_State *L) {
+static int run_to(lua_State *L) {
+  mlua_check(L, ml_replay_run_to(mlua_check_replay(L), mlua_check_whole(L, 2, "the event")));
+  return 0;
+}
+
+ml_replay_summary mlua_push_replay_summary(lua_State *L, const ml_replay *replay) {
   static const char *const starts[] = {"fresh", "layout", "empty_cache"};
-  const ml_replay *replay = check_replay(L);
   ml_replay_summary figures;
   mlua_check(L, ml_replay_summarize(replay, &figures));
   lua_newtable(L);
@@ -101,6 +102,11 @@ static int summary(lua_State *L) {
     mlua_append(L);
   }
   lua_setfield(L, -2, "warnings");
+  return figures;
+}
+
+static int summary(lua_State *L) {
+  ml_replay_summary figures = mlua_push_replay_summary(L, mlua_check_replay(L));
   if (figures.first_failure == ML_NO_OP) return 1;
   lua_pushnumber(L, (double)figures.first_failure + 1);
   return 2;
@@ -109,7 +115,7 @@ static int summary(lua_State *L) {
 static int verify(lua_State *L) {
   static const char *const verdicts[] = {"matched", "diverged", "undetermined"};
   ml_verification figures;
-  mlua_check(L, ml_replay_verify(check_replay(L), &figures));
+  mlua_check(L, ml_replay_verify(mlua_check_replay(L), &figures));
   lua_newtable(L);
   mlua_set_text(L, "verdict", verdicts[figures.verdict]);
   MLUA_SET_FIGURE(allocs)
@@ -126,24 +132,24 @@ static int verify(lua_State *L) {
 
 static int memory_stats(lua_State *L) {
   ml_pool_stats stats;
-  mlua_check(L, ml_replay_stats(check_replay(L), &stats));
+  mlua_check(L, ml_replay_stats(mlua_check_replay(L), &stats));
   return mlua_push_pool_stats(L, stats);
 }
 
 static int lifetime_peaks(lua_State *L) {
   ml_peaks peaks;
-  mlua_check(L, ml_replay_lifetime_peaks(check_replay(L), &peaks));
+  mlua_check(L, ml_replay_lifetime_peaks(mlua_check_replay(L), &peaks));
   return mlua_push_peaks(L, peaks);
 }
 
 static int torch_stats(lua_State *L) {
   ml_torch_stats stats;
-  mlua_check(L, ml_replay_torch_stats(check_replay(L), &stats));
+  mlua_check(L, ml_replay_torch_stats(mlua_check_replay(L), &stats));
   return mlua_push_torch_stats(L, stats);
 }
 
 static int tags(lua_State *L) {
-  const ml_replay *replay = check_replay(L);
+  const ml_replay *replay = mlua_check_replay(L);
   lua_newtable(L);
   mlua_check(L, ml_replay_visit_tags(replay, mlua_add_tag, L));
   return 1;
@@ -151,8 +157,9 @@ static int tags(lua_State *L) {
 
 void mlua_add_replay(lua_State *L) {
   static const mlua_function internal[] = {
-      {"replay", create},   {"convert", simulate}, {"step", step},          {"run", run},
-      {"summary", summary}, {"verify", verify},    {"close", close_replay}, {0}};
+      {"replay", create}, {"convert", simulate},   {"step", step},
+      {"run", run},       {"run_to", run_to},      {"summary", summary},
+      {"verify", verify}, {"close", close_replay}, {0}};
   static const mlua_function methods[] = {{"memory_stats", memory_stats},
                                           {"lifetime_peaks", lifetime_peaks},
                                           {"torch_stats", torch_stats},

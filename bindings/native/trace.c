@@ -40,9 +40,18 @@ const ml_trace *mlua_check_trace(lua_State *L, int index) {
 
 size_t mlua_check_track(lua_State *L, int index) { return mlua_check_whole(L, index, "track") - 1; }
 
+void mlua_set_event(lua_State *L, const char *key, uint64_t position) {
+  if (position != ML_NO_OP) mlua_set_number(L, key, (double)position + 1);
+}
+
 static int load(lua_State *L) {
   const char *path = mlua_check_text(L, 1, "the path");
   return mlua_return_trace(L, ml_trace_load(path, mlua_new_trace(L)));
+}
+
+static int close_trace(lua_State *L) {
+  mlua_check_object(L, 1, &mlua_trace_class);
+  return collect(L);
 }
 
 static int save(lua_State *L) {
@@ -148,6 +157,7 @@ static int to_string(lua_State *L) {
 void mlua_add_trace(lua_State *L) {
   static const mlua_function api[] = {{"load", load}, {0}};
   static const mlua_function internal[] = {{"save", save},
+                                           {"close", close_trace},
                                            {"record", start_recording},
                                            {"stop_recording", stop_recording},
                                            {"info", describe},

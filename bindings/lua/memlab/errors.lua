@@ -39,6 +39,29 @@ function errors.is_usage(problem)
   return getmetatable(problem) == UsageError
 end
 
+local ScriptError = { __tostring = message_of }
+
+---Raises again what a user's script raised, so that it is not taken for a fault in the input.
+---@param problem any
+function errors.blame_script(problem)
+  error(
+    setmetatable({ kind = "script", message = tostring(problem), cause = problem }, ScriptError)
+  )
+end
+
+---@param problem any
+---@return boolean
+function errors.is_scripts(problem)
+  return getmetatable(problem) == ScriptError
+end
+
+---An error's message without the name of the function that raised it.
+---@param problem any
+---@return string
+function errors.cause(problem)
+  return (tostring(problem):gsub("^[%a_]+: ", ""))
+end
+
 ---@param problem any
 ---@return boolean
 function errors.is_out_of_memory(problem)

@@ -61,15 +61,20 @@ end
 
 local RUN_KEYS = { "params", "args", unpack(settings.keys) }
 
+---A session for a script that is run from within the current one.
 ---@param options memlab.RunOptions
----@return memlab.Setup
-local function nested_setup(options)
+---@return memlab.Session
+function experiment.new_session(options)
+  if #sessions.outer == MAX_NESTED_RUNS then
+    errors.raise("run", "scripts run one another more than %d deep", MAX_NESTED_RUNS)
+  end
   local outer = sessions.current.setup
   local changes = tables.copy(options)
   changes.params, changes.args = nil, nil
   local defaults = settings.inherit(outer.defaults, changes)
   internal.close(internal.device(defaults, 0)) -- A bad setting is the caller's, not the script's.
-  return tables.copy(outer, { defaults = defaults, params = options.params or {} })
+  local setup = tables.copy(outer, { defaults = defaults, params = options.params or {} })
+  return sessions.new(setup, #sessions.outer + 1, true)
 end
 
 ---Returns a function that forgets the modules loaded from a folder since now, so that the next
@@ -105,6 +110,33 @@ local function call_until_exit(...)
   end
 end
 
+---Calls a loaded script in a session of its own, and closes that session's devices.
+---@param session memlab.Session
+---@param script function
+---@param path string
+---@param arguments string[]
+---@return memlab.Report
+function experiment.run_in(session, script, path, arguments)
+  local restore_scopes, restore_modules = scopes.checkpoint(), remember_modules(folder_of(path))
+  local restore_bounce = bounce.checkpoint()
+  bounce.start_afresh()
+  table.insert(sessions.outer, sessions.current)
+  sessions.current = session
+  ml.set_current_profiler(nil)
+  local close_own_scopes = scopes.checkpoint()
+
+  return errors.finally(function()
+    restore_scopes()
+    sessions.current = table.remove(sessions.outer)
+    restore_modules()
+    errors.finally(restore_bounce, session.close_devices_after, session, 0)
+  end, function()
+    call_until_exit(script, path, arguments, setmetatable({}, { __index = _G }))
+    close_own_scopes()
+    return report.of_session(session)
+  end)
+end
+
 ---Runs a script as `memlab run` does, on devices and a clock of its own, and returns what `--json`
 ---would print. An error in the script is raised.
 ---@param path string
@@ -120,37 +152,18 @@ function ml.run(path, options)
   errors.check_keys("run", "key", options, RUN_KEYS)
   errors.check_type("run", "params", options.params or {}, "table")
   errors.check_type("run", "args", options.args or {}, "table")
-  if #sessions.outer == MAX_NESTED_RUNS then
-    errors.raise("run", "scripts run one another more than %d deep", MAX_NESTED_RUNS)
-  end
 
   local script, load_fault = experiment.load(path)
   if not script then
     errors.raise("run", "%s", load_fault)
   end ---@cast script function
-  local session = sessions.new(nested_setup(options), #sessions.outer + 1, true)
-  local restore_scopes, restore_modules = scopes.checkpoint(), remember_modules(folder_of(path))
-  local restore_bounce = bounce.checkpoint()
-  bounce.start_afresh()
-  table.insert(sessions.outer, sessions.current)
-  sessions.current = session
-  ml.set_current_profiler(nil)
-  local close_own_scopes = scopes.checkpoint()
-
-  return errors.finally(function()
-    restore_scopes()
-    sessions.current = table.remove(sessions.outer)
-    restore_modules()
-    errors.finally(restore_bounce, session.close_devices_after, session, 0)
-  end, function()
-    call_until_exit(script, path, options.args or {}, setmetatable({}, { __index = _G }))
-    close_own_scopes()
-    local fault = params.undeclared_override(session)
-    if fault then
-      errors.raise("run", "%s", fault)
-    end
-    return report.of_session(session)
-  end)
+  local session = experiment.new_session(options)
+  local outcome = experiment.run_in(session, script, path, options.args or {})
+  local fault = params.undeclared_override(session)
+  if fault then
+    errors.raise("run", "%s", fault)
+  end
+  return outcome
 end
 
 return experiment

@@ -1,6 +1,7 @@
 -- The module that scripts require. The bindings make the table, and each module below adds to it.
 local native = require "memlab.native"
 
+require "memlab.analysis"
 require "memlab.bounce"
 require "memlab.devices"
 require "memlab.experiment"

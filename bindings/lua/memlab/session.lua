@@ -33,6 +33,7 @@ local internal = native.internal
 ---@field params table<string, any>
 ---@field results table<string, any>
 ---@field result_order string[]
+---@field overrule? fun(chosen: memlab.Settings): memlab.Settings Has the last word on each device.
 local Session = {}
 Session.__index = Session
 
@@ -85,6 +86,9 @@ function Session:open_device(chosen)
   local is_numbered = chosen.name == nil
   if is_numbered then
     chosen.name = name_after(count)
+  end
+  if self.overrule then
+    chosen = self.overrule(chosen)
   end
 
   local device = internal.device(chosen, self.clock)

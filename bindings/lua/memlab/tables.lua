@@ -43,6 +43,18 @@ function tables.copy(base, changes)
   return copy
 end
 
+---A table with only these of the map's keys.
+---@param map table
+---@param keys any[]
+---@return table
+function tables.pick(map, keys)
+  local picked = {}
+  for _, key in ipairs(keys) do
+    picked[key] = map[key]
+  end
+  return picked
+end
+
 ---@param list any[]
 ---@param value any
 ---@return boolean

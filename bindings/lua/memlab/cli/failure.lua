@@ -35,7 +35,11 @@ end
 function failure.message(problem)
   if type(problem) == "string" then
     return with_suggestion(problem)
-  elseif errors.is_out_of_memory(problem) or errors.is_usage(problem) then
+  elseif
+    errors.is_out_of_memory(problem)
+    or errors.is_usage(problem)
+    or errors.is_scripts(problem)
+  then
     return tostring(problem)
   end
   local succeeded, shown = pcall(require "memlab.pretty", problem)

@@ -4,7 +4,22 @@ local native = require "memlab.native"
 local process = require "memlab.process"
 local status = require "memlab.cli.status"
 
-local COMMANDS = { "run", "repl", "test", "info", "replay", "verify", "convert", "devices" }
+local COMMANDS = {
+  "run",
+  "repl",
+  "test",
+  "info",
+  "replay",
+  "verify",
+  "convert",
+  "explain",
+  "fit",
+  "tune",
+  "sweep",
+  "diff",
+  "shrink",
+  "devices",
+}
 
 local USAGE = [[
 Usage: memlab COMMAND [OPTIONS]
@@ -19,6 +34,12 @@ Commands:
    replay TRACE        Play it through a pool, under its own settings or others.
    verify TRACE        Check that the model makes its recorded decisions.
    convert IN OUT      Write it in another format.
+   explain TRACE       Say why it ran out of memory, and what would fix it.
+   fit TRACE...        Find the smallest capacity that runs it, or a script's largest parameter.
+   tune TRACE...       Search the allocator's settings.
+   sweep FILE.yaml     Run a grid of workloads, parameters, settings and capacities.
+   diff A [B]          Show what grew, between two jobs or with each iteration of one.
+   shrink TRACE        Reduce a failure to a short spec that can be shared.
    devices             List the backends and the cards.
 
 Options:

@@ -11,6 +11,12 @@ local ml = native.api
 
 local DEFAULT_CONFIG = "memlab.yaml"
 
+---@class memlab.SessionOptions
+---@field finds_config boolean
+---@field keeps_history boolean
+---@field policy string? A recording's, which stands where neither flags nor configuration name one.
+---@field defers_options boolean? Recordings that are not loaded yet will supply the policy.
+
 ---The settings that a key can only be judged with.
 local DEPENDS_ON = { options = "policy", overhead = "capacity", index = "backend" }
 
@@ -30,8 +36,9 @@ end
 
 ---Lays each layer over those before it. A fault is blamed on the place where it was written.
 ---@param layers memlab.Layer[]
+---@param defers_options boolean? Leaves options unchecked if no layer names their policy.
 ---@return memlab.Settings
-local function resolve(layers)
+local function resolve(layers, defers_options)
   local values, origins = {}, {}
   for _, layer in ipairs(layers) do
     for _, key in ipairs(tables.sorted_keys(layer.origins)) do
@@ -42,7 +49,7 @@ local function resolve(layers)
     values, origins = settings.merge(values, layer.values), tables.copy(origins, layer.origins)
   end
   for _, key in ipairs(tables.sorted_keys(DEPENDS_ON)) do
-    if values[key] then
+    if values[key] and not (key == "options" and defers_options and not values.policy) then
       check(values, key, origins[key])
     end
   end
@@ -97,9 +104,10 @@ end
 
 ---@param given table<string, any>
 ---@param config memlab.Config
----@param policy string? A recording's, which stands where neither names one.
+---@param options memlab.SessionOptions
 ---@return memlab.Setup
-local function combine(given, config, policy)
+local function combine(given, config, options)
+  local policy, defers = options.policy, options.defers_options
   config.top.values.policy = config.top.values.policy or not given.policy and policy or nil
   local from_flags = flag_layer(given)
   local by_config = choose_device(config.device, config, config.top)
@@ -112,11 +120,11 @@ local function combine(given, config, policy)
   local listed, resolved = {}, {}
   for _, key in ipairs(tables.sorted_keys(config.devices)) do
     local layer = config.devices[key]
-    resolved[layer] = resolved[layer] or resolve { config.top, layer, from_flags }
+    resolved[layer] = resolved[layer] or resolve({ config.top, layer, from_flags }, defers)
     listed[key] = resolved[layer]
   end
   return {
-    defaults = resolved[run_layer] or resolve { config.top, from_flags },
+    defaults = resolved[run_layer] or resolve({ config.top, from_flags }, defers),
     listed = listed,
     params = read_overrides(given.arg),
   }
@@ -125,7 +133,7 @@ end
 local setup = {}
 
 ---@param given table<string, any> The parsed flags.
----@param options { finds_config: boolean, keeps_history: boolean, policy: string? }
+---@param options memlab.SessionOptions
 ---@return memlab.Session
 function setup.start_session(given, options)
   local has_buffer_size, problem = pcall(ml.bounce.buffer_size)
@@ -134,7 +142,7 @@ function setup.start_session(given, options)
   end
   local is_found = options.finds_config and process.exists(DEFAULT_CONFIG)
   local config = read_config(given.config or is_found and DEFAULT_CONFIG or nil)
-  sessions.current = sessions.new(combine(given, config, options.policy), 0, options.keeps_history)
+  sessions.current = sessions.new(combine(given, config, options), 0, options.keeps_history)
   return sessions.current
 end
 

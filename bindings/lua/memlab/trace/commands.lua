@@ -154,18 +154,33 @@ local function result_of(trace, track, replay)
   return result
 end
 
----A recording's own settings include the release that made it, which only verifying can tell.
+---Verifies a track under its own settings. Nil if it cannot be.
 ---@param trace memlab.Trace
 ---@param track integer
 ---@param device memlab.TrackInfo
----@return string?
-local function options_with_version(trace, track, device)
-  local succeeded, best = pcall(verify_track, trace, track, {})
-  return succeeded
-      and best.options ~= device.options
-      and best.options:find "version"
-      and best.options
-    or nil
+---@return memlab.Verification?
+local function check_model(trace, track, device)
+  if device.has_segments then
+    local succeeded, verification = pcall(verify_track, trace, track, {})
+    return succeeded and verification or nil
+  end
+end
+
+---@param chosen table<string, any>
+---@return boolean
+local function keeps_torch_options(chosen)
+  return not chosen.options and (chosen.policy or "pytorch") == "pytorch"
+end
+
+---A recording's own settings include the release that made it, which only verifying can tell.
+---@param chosen table<string, any>
+---@param verification memlab.Verification?
+---@param device memlab.TrackInfo
+---@return table<string, any>
+local function with_version(chosen, verification, device)
+  local best = keeps_torch_options(chosen) and verification and verification.options
+  local is_news = best and best ~= device.options and best:find "version"
+  return tables.copy(chosen, { options = is_news and best or nil })
 end
 
 ---Plays one GPU's requests through a pool, and returns what `memlab replay --json` prints. A
@@ -182,8 +197,8 @@ function ml.replay(trace, given, on_event)
     errors.raise("replay", "the third argument must be a function, and cannot go with `steps`")
   end
   local track, device = traces.find_track("replay", trace, given.gpu)
-  if device.has_segments and not chosen.options and (chosen.policy or "pytorch") == "pytorch" then
-    chosen.options = options_with_version(trace, track, device)
+  if keeps_torch_options(chosen) then
+    chosen = with_version(chosen, check_model(trace, track, device), device)
   end
 
   return with_replay(trace, track, chosen, function(replay)
@@ -272,4 +287,11 @@ function Trace:save(path)
   write(self, path, {})
 end
 
-return { pool_settings = pool_settings }
+return {
+  POOL_KEYS = POOL_KEYS,
+  as_trace = as_trace,
+  check_model = check_model,
+  pool_settings = pool_settings,
+  with_replay = with_replay,
+  with_version = with_version,
+}

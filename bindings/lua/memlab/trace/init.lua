@@ -65,15 +65,23 @@ function module.find_track(op, trace, gpu)
   return best, devices[best]
 end
 
+---The frames of a stack, by its number. All callers share them.
+---@param trace memlab.Trace
+---@param number integer
+---@return memlab.Frame[]
+function module.stack(trace, number)
+  local stacks = facts(trace).stacks
+  stacks[number] = stacks[number] or internal.stack(trace, number)
+  return stacks[number]
+end
+
 ---@param trace memlab.Trace
 ---@param track integer
 ---@param index integer
 ---@return memlab.TraceEvent
 function module.event(trace, track, index)
   local event, stack = internal.event(trace, track, index)
-  local stacks = facts(trace).stacks
-  stacks[stack] = stacks[stack] or internal.stack(trace, stack)
-  event.stack = stacks[stack]
+  event.stack = module.stack(trace, stack)
   return event
 end
 

@@ -1,0 +1,56 @@
+-- The part of the Lua API that answers questions about a job. Each loads when it is first called.
+local native = require "memlab.native"
+
+---@class memlab
+local ml = native.api
+
+---Where the bytes were at the failure, else at the peak, and what helps: `memlab explain --json`.
+---@param job memlab.Trace|string A trace, or the path of a recording or a script.
+---@param settings memlab.ExplainSettings?
+---@return memlab.Explanation
+function ml.explain(job, settings)
+  return require "memlab.analysis.explain"(job, settings or {})
+end
+
+---The smallest capacity that runs all the jobs, or with `max` a script's largest parameter that
+---fits: `memlab fit --json`.
+---@param jobs memlab.Trace|string|(memlab.Trace|string)[]
+---@param settings memlab.FitSettings?
+---@return memlab.Fit|memlab.ParameterFit
+function ml.fit(jobs, settings)
+  return require "memlab.analysis.fit"(jobs, settings or {})
+end
+
+---Searches the policy's options for those that serve all the jobs best: `memlab tune --json`.
+---@param jobs memlab.Trace|string|(memlab.Trace|string)[]
+---@param settings memlab.TuneSettings?
+---@return memlab.Tuning
+function ml.tune(jobs, settings)
+  return require "memlab.analysis.tune"(jobs, settings or {})
+end
+
+---Runs a grid of workloads and settings: `memlab sweep --json`.
+---@param grid string|table The path of a YAML file, or the same as a table.
+---@param settings table?
+---@return table
+function ml.sweep(grid, settings)
+  return require "memlab.analysis.sweep"(grid, settings)
+end
+
+---What grew from one job to another, or with every iteration of one: `memlab diff --json`.
+---@param before memlab.Trace|string|table A job, or a result that was saved.
+---@param after memlab.Trace|string|table|nil
+---@param settings table?
+---@return table
+function ml.diff(before, after, settings)
+  return require "memlab.analysis.diff"(before, after, settings)
+end
+
+---Writes a short spec that fails as the job does: `memlab shrink --json`.
+---@param job memlab.Trace|string
+---@param path string?
+---@param settings table?
+---@return table
+function ml.shrink(job, path, settings)
+  return require "memlab.analysis.shrink"(job, path, settings)
+end

@@ -1,0 +1,178 @@
+-- A job is one GPU of a recording or of a script, which can be tried under other settings.
+local commands = require "memlab.trace.commands"
+local errors = require "memlab.errors"
+local native = require "memlab.native"
+local play = require "memlab.analysis.trials"
+local scripts = require "memlab.analysis.scripts"
+local settings = require "memlab.settings"
+local tables = require "memlab.tables"
+local traces = require "memlab.trace"
+
+local internal = native.internal
+
+local MAX_THREADS = 1024
+
+---@class memlab.Job
+---@field op string The function whose errors these are.
+---@field name string
+---@field trace memlab.Trace
+---@field track integer
+---@field device memlab.TrackInfo
+---@field settings table<string, any> Under which a replay of the trace is the job as it was given.
+---@field threads integer
+---@field is_script boolean
+---@field is_as_recorded boolean Whether no setting was given.
+---@field verification memlab.Verification? Of a recording with an allocator's decisions.
+---@field run memlab.ScriptRun? A script's.
+---@field params table<string, any>? The values of those that a script declared.
+---@field has_finished boolean? Whether a script ended well, and not out of memory.
+---@field package owns_trace boolean?
+---@field package known_demand memlab.Demand?
+---@field package known_outcome memlab.Outcome?
+local Job = {}
+Job.__index = Job
+
+local jobs = {}
+
+---How many threads the settings ask for: by default one for each core.
+---@param op string
+---@param given { threads: integer? }
+---@return integer
+function jobs.threads(op, given)
+  local threads = given.threads == nil and internal.trials.processor_count() or given.threads
+  if type(threads) ~= "number" or threads % 1 ~= 0 or threads < 1 or threads > MAX_THREADS then
+    errors.raise(op, "threads must be from 1 to %d, not %s", MAX_THREADS, tostring(threads))
+  end
+  return threads --[[@as integer]]
+end
+
+---@param job memlab.Job
+---@param path string
+---@param given memlab.JobSettings
+local function open_script(job, path, given)
+  local forced = settings.merge({}, tables.pick(given, commands.POOL_KEYS))
+  local recorded = scripts.record(job.op, { path = path, params = given.params, settings = forced })
+  local fault = scripts.parameter_fault(recorded)
+  if fault then
+    errors.raise(job.op, "%s", fault)
+  elseif not recorded.has_finished and not errors.is_out_of_memory(recorded.problem) then
+    errors.blame_script(recorded.problem)
+  end
+  job.trace, job.has_finished = recorded.trace, recorded.has_finished
+  job.params = recorded.session.params
+  job.track, job.device = traces.find_track(job.op, job.trace, given.gpu)
+  job.settings = scripts.replay_settings(recorded, job.device)
+  job.run = { path = path, params = given.params, settings = forced, gpu = job.device.index }
+end
+
+---@param job memlab.Job
+---@param source memlab.Trace|string
+---@param gpu integer?
+---@param chosen table<string, any>
+local function open_recording(job, source, gpu, chosen)
+  job.trace = commands.as_trace(job.op, source)
+  job.track, job.device = traces.find_track(job.op, job.trace, gpu)
+  job.is_as_recorded = next(chosen) == nil
+  job.verification = commands.check_model(job.trace, job.track, job.device)
+  job.settings = commands.with_version(chosen, job.verification, job.device)
+  job.settings.policy = chosen.policy or job.device.policy
+end
+
+---@param op string
+---@param source memlab.Trace|string A trace, or the path of a recording or a script.
+---@param given memlab.JobSettings
+---@param ... string Other keys that may be given.
+---@return memlab.Job
+function jobs.open(op, source, given, ...)
+  local chosen = commands.pool_settings(op, given, "from_empty", "params", "threads", ...)
+  errors.check_type(op, "params", given.params or {}, "table")
+  local is_path = type(source) == "string"
+  local job = setmetatable({
+    op = op,
+    name = tostring(source),
+    threads = jobs.threads(op, given),
+    is_script = is_path and scripts.is_script(source --[[@as string]]),
+    is_as_recorded = false,
+    owns_trace = is_path,
+  }, Job)
+  if job.is_script then
+    open_script(job, source --[[@as string]], given)
+  else
+    open_recording(job, source, given.gpu, chosen)
+  end
+  return job
+end
+
+---Frees a trace that the job loaded, without waiting for the collector.
+function Job:close()
+  if self.owns_trace then
+    internal.trace.close(self.trace)
+  end
+end
+
+---Opens a job for the length of a call.
+---@generic T
+---@param job memlab.Job
+---@param fn fun(job: memlab.Job): T
+---@return T
+function jobs.using(job, fn)
+  return (errors.finally(function()
+    job:close()
+  end, fn, job))
+end
+
+---The job's outcome under each change to its settings.
+---@param changes table<string, any>[]
+---@param on_outcome memlab.OnOutcome?
+---@param stops_at_failure boolean? Lets a replay's figures end at its first failure.
+---@return memlab.Outcome[]
+function Job:try(changes, on_outcome, stops_at_failure)
+  local each = {}
+  for position, change in ipairs(changes) do
+    if self.run then
+      local forced = settings.merge(self.run.settings, tables.pick(change, commands.POOL_KEYS))
+      forced.policy = forced.policy or change.options and self.settings.policy
+      local params = tables.copy(self.run.params or {}, change.params)
+      each[position] = tables.copy(self.run, { settings = forced, params = params })
+    else
+      each[position] = settings.merge(self.settings, change)
+    end
+  end
+  if self.run then
+    return scripts.try(each, self.threads, on_outcome)
+  end
+  local how =
+    { threads = self.threads, on_outcome = on_outcome, stops_at_failure = stops_at_failure }
+  return play(self.trace, self.track, each, how)
+end
+
+---Its outcome as it was given. Raises if its settings are wrong.
+---@return memlab.Outcome
+function Job:outcome()
+  if not self.known_outcome then
+    local outcome = play(self.trace, self.track, { self.settings }, { threads = 1 })[1]
+    if outcome.error then
+      errors.raise(self.op, "%s", outcome.error)
+    end
+    outcome.fits = self.has_finished or not self.is_script and outcome.fits
+    self.known_outcome = outcome
+  end
+  return self.known_outcome
+end
+
+---@return memlab.Demand
+function Job:demand()
+  self.known_demand = self.known_demand or internal.replay.demand(self.trace, self.track)
+  return self.known_demand
+end
+
+---Whether it is a recording whose last request failed, so that nothing is known of what follows.
+---@return boolean
+function Job:ends_at_failure()
+  local demand = self:demand()
+  return not self.is_script
+    and demand.last_failure ~= nil
+    and demand.last_failure == demand.last_request
+end
+
+return jobs

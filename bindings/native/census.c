@@ -1,0 +1,68 @@
+/* What a track asks for, and where a replay's bytes are, as plain tables. */
+#include "native/binding.h"
+
+static void append_sizes(const ml_size_class *sizes, void *L) {
+  lua_createtable(L, 0, 2);
+  mlua_set_number(L, "size", (double)sizes->least_size);
+  mlua_set_number(L, "count", (double)sizes->count);
+  mlua_append(L);
+}
+
+static int demand(lua_State *L) {
+  const ml_trace *trace = mlua_check_trace(L, 1);
+  size_t track = mlua_check_track(L, 2);
+  ml_demand figures;
+  lua_newtable(L);
+  lua_newtable(L);
+  mlua_check(L, ml_trace_demand(trace, track, append_sizes, L, &figures));
+  lua_setfield(L, -2, "sizes");
+  MLUA_SET_FIGURE(peak_bytes)
+  MLUA_SET_FIGURE(older_bytes)
+  mlua_set_event(L, "last_request", figures.last_request);
+  mlua_set_event(L, "last_failure", figures.last_failure);
+  return 1;
+}
+
+static void append_holder(const ml_holder *holder, void *L) {
+  ml_holder figures = *holder;
+  lua_newtable(L);
+  mlua_set_text(L, "tag", figures.tag);
+  MLUA_SET_FIGURE(stack)
+  MLUA_SET_FIGURE(count)
+  MLUA_SET_FIGURE(bytes)
+  MLUA_SET_FIGURE(pin_count)
+  MLUA_SET_FIGURE(pin_bytes)
+  MLUA_SET_FIGURE(pinned_bytes)
+  if (figures.pin_count > 0) {
+    lua_newtable(L);
+    mlua_set_event(L, "event", figures.worst_op);
+    mlua_set_number(L, "address", (double)figures.worst_address);
+    mlua_set_number(L, "size", (double)figures.worst_size);
+    mlua_set_number(L, "pinned_bytes", (double)figures.worst_share);
+    mlua_set_number(L, "segment_bytes", (double)figures.worst_segment_bytes);
+    lua_setfield(L, -2, "worst");
+  }
+  mlua_append(L);
+}
+
+static int census(lua_State *L) {
+  const ml_replay *replay = mlua_check_replay(L);
+  uint64_t asker = lua_isnoneornil(L, 2) ? ML_NO_OP : mlua_check_whole(L, 2, "the event") - 1;
+  ml_census figures;
+  lua_newtable(L);
+  lua_newtable(L);
+  mlua_check(L, ml_replay_census(replay, asker, append_holder, L, &figures));
+  lua_setfield(L, -2, "holders");
+  MLUA_SET_FIGURE(reserved_bytes)
+  MLUA_SET_FIGURE(largest_free_bytes)
+  if (figures.usable_bytes != UINT64_MAX) MLUA_SET_FIGURE(usable_bytes)
+  lua_newtable(L);
+  ML_BREAKDOWN_FIELDS(MLUA_SET_FIGURE)
+  lua_setfield(L, -2, "breakdown");
+  return 1;
+}
+
+void mlua_add_census(lua_State *L) {
+  static const mlua_function internal[] = {{"demand", demand}, {"census", census}, {0}};
+  mlua_add_functions(L, "internal.replay", internal);
+}
