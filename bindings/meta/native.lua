@@ -40,6 +40,7 @@
 
 ---@class memlab.Demand
 ---@field peak_bytes integer No allocator needs less.
+---@field peak_event integer?
 ---@field older_bytes integer
 ---@field last_request integer? An event's index.
 ---@field last_failure integer? As recorded.

@@ -18,6 +18,7 @@ static int demand(lua_State *L) {
   lua_setfield(L, -2, "sizes");
   MLUA_SET_FIGURE(peak_bytes)
   MLUA_SET_FIGURE(older_bytes)
+  mlua_set_event(L, "peak_event", figures.peak_op);
   mlua_set_event(L, "last_request", figures.last_request);
   mlua_set_event(L, "last_failure", figures.last_failure);
   return 1;
@@ -49,13 +50,16 @@ static int census(lua_State *L) {
   const ml_replay *replay = mlua_check_replay(L);
   uint64_t asker = lua_isnoneornil(L, 2) ? ML_NO_OP : mlua_check_whole(L, 2, "the event") - 1;
   ml_census figures;
+  ml_replay_summary summary;
+  mlua_check(L, ml_replay_summarize(replay, &summary));
   lua_newtable(L);
   lua_newtable(L);
   mlua_check(L, ml_replay_census(replay, asker, append_holder, L, &figures));
   lua_setfield(L, -2, "holders");
   MLUA_SET_FIGURE(reserved_bytes)
   MLUA_SET_FIGURE(largest_free_bytes)
-  if (figures.usable_bytes != UINT64_MAX) MLUA_SET_FIGURE(usable_bytes)
+  if (summary.usable_bytes != UINT64_MAX)
+    mlua_set_number(L, "usable_bytes", (double)summary.usable_bytes);
   lua_newtable(L);
   ML_BREAKDOWN_FIELDS(MLUA_SET_FIGURE)
   lua_setfield(L, -2, "breakdown");

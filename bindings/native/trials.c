@@ -51,6 +51,9 @@ static void push_outcome(lua_State *L, ml_replay *replay) {
   mlua_set_event(L, "first_failure", summary.first_failure);
   mlua_set_event(L, "last_failure", summary.last_failure);
   mlua_set_event(L, "fullest_event", summary.fullest_op);
+  mlua_set_number(L, "overhead_bytes", (double)summary.overhead);
+  if (summary.usable_bytes != UINT64_MAX)
+    mlua_set_number(L, "usable_bytes", (double)summary.usable_bytes);
   mlua_set_number(L, "least_alike", (double)summary.least_alike_capacity);
   mlua_set_number(L, "most_alike", (double)summary.most_alike_capacity);
 }

@@ -8,7 +8,6 @@
 #include "core/sized.h"
 #include "pool/expandable.h"
 #include "pool/policy/policy.h"
-#include "pool/policy/pytorch/allocator.h"
 
 typedef struct segment {
   uint64_t start, bytes, live_blocks;
@@ -129,16 +128,6 @@ static ml_status count_live(const ml_op *request, uint64_t position, ml_index in
   return ML_OK;
 }
 
-static uint64_t usable_bytes(const ml_replay *replay) {
-  const ml_pool *pool = replay->pool;
-  uint64_t usable = pool->limit;
-  if (replay->device.capacity) usable = ml_min(usable, pool->reserved_bytes + replay->device.free);
-  if (pool->policy != &ml_pytorch_policy) return usable;
-  uint64_t own = ml_min(ml_torch_of(pool)->limit, ml_torch_of(pool)->rejection_limit);
-  bool applies = replay->device.capacity && own != ML_TORCH_NO_LIMIT;
-  return applies ? ml_min(usable, own + pool->wrapped_bytes) : usable;
-}
-
 static ml_status take(count *self, uint64_t asker) {
   ML_TRY(ml_require(self->replay));
   const ml_track *track = self->replay->track;
@@ -148,7 +137,6 @@ static ml_status take(count *self, uint64_t asker) {
 
   const ml_pool *pool = self->pool = self->replay->pool;
   self->census.reserved_bytes = pool->reserved_bytes;
-  self->census.usable_bytes = usable_bytes(self->replay);
   self->shares = calloc(pool->records.count, sizeof *self->shares);
   if (!self->shares) return ml_fail_no_host_memory();
   for (ml_index index = 1; index < pool->records.count; index++) {

@@ -47,7 +47,9 @@ static ml_status walk(survey *self) {
     if (op->kind == ML_OP_FREE && ml_map_take(&self->weightless, op->block) == ML_MAP_NONE)
       self->live -= op->size;
     if (!ml_is_request(op)) continue;
+    ml_byte_sum peak_before = self->peak;
     ML_TRY(count_request(self, op));
+    if (self->peak > peak_before) self->demand.peak_op = i;
     self->demand.last_request = i;
     if (op->kind == ML_OP_FAILED_ALLOC) self->demand.last_failure = i;
   }
@@ -57,7 +59,8 @@ static ml_status walk(survey *self) {
 
 ml_status ml_trace_demand_sized(const ml_trace *trace, size_t track, ml_size_visitor *visit,
                                 void *context, ml_demand *demand, size_t size) {
-  survey self = {.demand = {.last_request = ML_NO_OP, .last_failure = ML_NO_OP}};
+  survey self = {
+      .demand = {.peak_op = ML_NO_OP, .last_request = ML_NO_OP, .last_failure = ML_NO_OP}};
   ml_status status = ml_find_track(trace, track, &self.track);
   if (status == ML_OK) status = walk(&self);
   ml_map_destroy(&self.weightless);

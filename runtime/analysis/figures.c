@@ -10,6 +10,16 @@ const ml_torch_stats *ml_replay_torch_figures(const ml_replay *replay) {
   return replay->pool->policy == &ml_pytorch_policy ? &ml_torch_of(replay->pool)->stats : NULL;
 }
 
+static uint64_t usable_bytes(const ml_replay *replay) {
+  const ml_pool *pool = replay->pool;
+  uint64_t usable = pool->limit;
+  if (replay->device.capacity) usable = ml_min(usable, pool->reserved_bytes + replay->device.free);
+  if (pool->policy != &ml_pytorch_policy) return usable;
+  uint64_t own = ml_min(ml_torch_of(pool)->limit, ml_torch_of(pool)->rejection_limit);
+  bool applies = replay->device.capacity && own != ML_TORCH_NO_LIMIT;
+  return applies ? ml_min(usable, own + pool->wrapped_bytes) : usable;
+}
+
 ml_replay_summary ml_replay_summary_of(const ml_replay *replay) {
   ml_replay_summary summary = replay->summary;
   const ml_torch_stats *torch = ml_replay_torch_figures(replay);
@@ -22,6 +32,7 @@ ml_replay_summary ml_replay_summary_of(const ml_replay *replay) {
   summary.least_alike_capacity = capacity - device->least_free;
   summary.most_alike_capacity =
       capacity + ml_min(device->least_shortfall - 1, ML_MAX_CAPACITY - capacity);
+  summary.usable_bytes = usable_bytes(replay);
   return summary;
 }
 

@@ -91,6 +91,7 @@ static ml_status choose_capacity(ml_replay *self, ml_replay_options *options) {
     return options->has_fraction || options->overhead
                ? warn(self, "", "a fraction or an overhead has no effect without a capacity")
                : ML_OK;
+  self->summary.overhead = options->overhead;
   if (options->capacity > ML_MAX_CAPACITY)
     return ml_fail(ML_INVALID_ARGUMENT, "a capacity of %s is over the limit of %s",
                    ml_format_size(options->capacity).text, ml_format_size(ML_MAX_CAPACITY).text);

@@ -62,6 +62,24 @@ function text.count(count, noun)
   return ("%d %s%s"):format(count, noun, count == 1 and "" or "s")
 end
 
+---Breaks a paragraph between words, and indents each line but the first by two spaces more.
+---@param paragraph string
+---@param indent string
+---@return string
+function text.wrap(paragraph, indent)
+  local WIDTH = 100
+  local lines = {}
+  for word in paragraph:gmatch "%S+" do
+    local longer = lines[1] and lines[#lines] .. " " .. word
+    if longer and internal.width(longer) <= WIDTH then
+      lines[#lines] = longer
+    else
+      lines[#lines + 1] = (lines[1] and indent .. "  " or indent) .. word
+    end
+  end
+  return table.concat(lines, "\n")
+end
+
 ---Lines up cells in indented columns.
 ---@param alignments string "l" or "r" for each column.
 ---@param rows string[][]

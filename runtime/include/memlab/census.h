@@ -10,7 +10,7 @@ ML_BEGIN_DECLS
 typedef struct ml_demand {
   /* The most that is live at once, with a request that failed. No allocator needs less. Mappings
    * count only where they share the device's memory. */
-  uint64_t peak_bytes;
+  uint64_t peak_bytes, peak_op;
   uint64_t older_bytes;
   uint64_t last_request, last_failure; /* The second as it was recorded. */
 } ml_demand;
@@ -40,7 +40,6 @@ static inline ml_status ml_trace_demand(const ml_trace *trace, size_t track, ml_
 
 typedef struct ml_census {
   uint64_t reserved_bytes;
-  uint64_t usable_bytes;       /* The most that could be reserved. UINT64_MAX for no bound. */
   uint64_t largest_free_bytes; /* In one block at the asker's disposal. */
 #define ML_FIELD(name) uint64_t name;
   ML_BREAKDOWN_FIELDS(ML_FIELD)

@@ -83,6 +83,9 @@ typedef struct ml_replay_summary {
 
   /* At every capacity from one to the other, the device would have given the same answers. */
   uint64_t least_alike_capacity, most_alike_capacity;
+
+  uint64_t overhead;
+  uint64_t usable_bytes; /* The most that could now be reserved. UINT64_MAX for no bound. */
 } ml_replay_summary;
 
 ML_API ml_status ml_replay_summarize_sized(const ml_replay *replay, ml_replay_summary *summary,

@@ -12,6 +12,9 @@ local internal = native.internal
 
 local MAX_THREADS = 1024
 
+---Starting a process takes about as long as replaying this many events.
+local PROCESS_COST = 200000
+
 ---@class memlab.Job
 ---@field op string The function whose errors these are.
 ---@field name string
@@ -22,6 +25,7 @@ local MAX_THREADS = 1024
 ---@field threads integer
 ---@field is_script boolean
 ---@field is_as_recorded boolean Whether no setting was given.
+---@field is_capacity_given boolean By the caller, and not only by the configuration.
 ---@field verification memlab.Verification? Of a recording with an allocator's decisions.
 ---@field run memlab.ScriptRun? A script's.
 ---@field params table<string, any>? The values of those that a script declared.
@@ -93,6 +97,7 @@ function jobs.open(op, source, given, ...)
     threads = jobs.threads(op, given),
     is_script = is_path and scripts.is_script(source --[[@as string]]),
     is_as_recorded = false,
+    is_capacity_given = given.capacity ~= nil,
     owns_trace = is_path,
   }, Job)
   if job.is_script then
@@ -110,15 +115,16 @@ function Job:close()
   end
 end
 
----Opens a job for the length of a call.
+---Calls `fn(job, ...)`, and then closes the job.
 ---@generic T
 ---@param job memlab.Job
----@param fn fun(job: memlab.Job): T
+---@param fn fun(job: memlab.Job, ...: any): T
+---@param ... any
 ---@return T
-function jobs.using(job, fn)
+function jobs.using(job, fn, ...)
   return (errors.finally(function()
     job:close()
-  end, fn, job))
+  end, fn, job, ...))
 end
 
 ---The job's outcome under each change to its settings.
@@ -158,6 +164,44 @@ function Job:outcome()
     self.known_outcome = outcome
   end
   return self.known_outcome
+end
+
+---The outcomes of its own options and of others, all from one start: a recorded layout goes with
+---only some. `on_outcome` gets its own at position 0.
+---@param others string[]
+---@param on_outcome memlab.OnOutcome?
+---@return memlab.Outcome own
+---@return memlab.Outcome[]
+function Job:compare(others, on_outcome)
+  local changes, replays_own = {}, self.device.has_segments and not self.settings.from_empty
+  for position, options in ipairs(others) do
+    changes[position] = { options = options, from_empty = true }
+  end
+  on_outcome = on_outcome or function() end
+  if not replays_own then
+    on_outcome(0, self:outcome())
+    return self:outcome(), self:try(changes, on_outcome)
+  end
+
+  table.insert(changes, 1, { from_empty = true })
+  local outcomes = self:try(changes, function(position, outcome)
+    on_outcome(position - 1, outcome)
+  end)
+  return table.remove(outcomes, 1), outcomes
+end
+
+---A built-in policy's name, or the path of one that is written in Lua.
+---@return string
+function Job:policy()
+  local policy = self.settings.policy
+  return scripts.is_script(policy) and policy or self:outcome().policy
+end
+
+---About how much work one try is, in events.
+---@return integer
+function Job:cost()
+  return self.is_script and PROCESS_COST + 4 * self.device.ops
+    or 1 + self.device.ops + self.device.older_blocks
 end
 
 ---@return memlab.Demand

@@ -5,7 +5,17 @@ local native = require "memlab.native"
 local internal = native.internal.trials
 
 ---How a job did under some settings. If it could not be played, it has only `fits` and `error`.
----@class memlab.Outcome: memlab.Figures
+---@class memlab.Outcome
+---@field fits boolean
+---@field options string
+---@field peak_requested_bytes integer
+---@field peak_reserved_bytes integer
+---@field driver_allocs integer
+---@field driver_frees integer
+---@field retries integer
+---@field ooms integer
+---@field usable_bytes integer? The most that could be reserved, if that has a bound.
+---@field overhead_bytes integer
 ---@field error string?
 ---@field is_unreadable boolean? Whether the error is that a script could not be loaded.
 ---@field policy string

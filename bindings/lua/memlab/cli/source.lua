@@ -16,9 +16,6 @@ local warn = require "memlab.warnings"
 
 local source = {}
 
-source.HOW_TO_RECORD = "To record events, call torch.cuda.memory._record_memory_history() before "
-  .. "the work, and torch.cuda.memory._dump_snapshot(path) after it."
-
 source.TRACE_HELP = "A snapshot, an RMM log, a .trace or a .lua script; - for standard input."
 
 ---@param parser argparse.Parser

@@ -13,6 +13,9 @@ local Trace = native.Trace
 
 local module = {}
 
+module.HOW_TO_RECORD = "To record events, call torch.cuda.memory._record_memory_history() before "
+  .. "the work, and torch.cuda.memory._dump_snapshot(path) after it."
+
 ---What each trace has been asked for before: its description, and its stacks by number.
 ---@type table<memlab.Trace, { info: memlab.TraceInfo, stacks: memlab.Frame[][] }>
 local known = setmetatable({}, { __mode = "k" })

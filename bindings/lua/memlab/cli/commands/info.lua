@@ -3,6 +3,7 @@ local ml = require "memlab"
 local source = require "memlab.cli.source"
 local status = require "memlab.cli.status"
 local text = require "memlab.text"
+local traces = require "memlab.trace"
 
 local FORMATS =
   { snapshot = "PyTorch memory snapshot", rmm = "RMM allocation log", trace = "memlab trace" }
@@ -66,7 +67,7 @@ return function(words)
     device.peak_reserved_bytes = device.peak_reserved_bytes or source.NULL
   end
   sections[2] = sections[2] or "No memory is in use on any GPU.\n"
-  info.advice = not has_events and info.format == "snapshot" and source.HOW_TO_RECORD or nil
+  info.advice = not has_events and info.format == "snapshot" and traces.HOW_TO_RECORD or nil
   sections[#sections + 1] = info.advice and info.advice .. "\n"
   if given.json then
     source.print_json(info)

@@ -155,7 +155,7 @@ return function(words)
     warn(warning)
   end
   if recorded.history == "none" and recorded.has_segments then
-    warn("the recording has no events. " .. source.HOW_TO_RECORD)
+    warn("the recording has no events. " .. traces.HOW_TO_RECORD)
   end
   if given.json then
     source.print_json(result)

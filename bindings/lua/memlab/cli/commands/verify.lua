@@ -4,6 +4,7 @@ local ml = require "memlab"
 local source = require "memlab.cli.source"
 local status = require "memlab.cli.status"
 local text = require "memlab.text"
+local traces = require "memlab.trace"
 local warn = require "memlab.warnings"
 
 ---@param device memlab.Verification
@@ -51,7 +52,7 @@ return function(words)
     device.first_divergence = device.first_divergence or source.NULL --[[@as any]]
   end
   if allocs == 0 then
-    warn("the recording has no allocation to check. " .. source.HOW_TO_RECORD)
+    warn("the recording has no allocation to check. " .. traces.HOW_TO_RECORD)
   end
   if given.json then
     source.print_json(result)

@@ -1,0 +1,249 @@
+-- The options of each policy that are worth trying on a job, the likeliest first.
+local errors = require "memlab.errors"
+local native = require "memlab.native"
+local options = require "memlab.analysis.options"
+local tables = require "memlab.tables"
+
+local ml = native.api
+local candidates = {}
+
+local MiB = 2 ^ 20
+
+---What the choice depends on.
+---@class memlab.SearchBasis
+---@field policy string
+---@field options string The job's own. Those that are not searched stay in every candidate.
+---@field sizes table<integer, integer> How many requests there are of about each size.
+---@field peak_bytes integer Of live requests.
+---@field usable_bytes integer?
+---@field has_fraction boolean
+
+---The sizes from `least` up that account for the most bytes, and the largest few.
+---@param sizes table<integer, integer>
+---@param least integer
+---@return integer[]
+local function telling_sizes(sizes, least)
+  local HEAVIEST, LARGEST = 7, 3
+  local ascending = {}
+  for _, size in ipairs(tables.sorted_keys(sizes)) do
+    ascending[#ascending + 1] = size >= least and size or nil
+  end
+  local telling = tables.copy(ascending)
+  table.sort(telling, function(a, b)
+    local weight_a, weight_b = a * sizes[a], b * sizes[b]
+    return weight_a > weight_b or weight_a == weight_b and a > b
+  end)
+  telling = { unpack(telling, 1, math.min(#telling, HEAVIEST)) }
+  for position = #ascending, math.max(#ascending - LARGEST, 0) + 1, -1 do
+    telling[#telling + 1] = ascending[position]
+  end
+  return telling
+end
+
+---@param name string
+---@param values (string|number)[]
+---@return string[]
+local function each(name, values)
+  local items = {}
+  for position, value in ipairs(values) do
+    items[position] = ("%s:%s"):format(name, value)
+  end
+  return items
+end
+
+---@param firsts string[]
+---@param seconds string[]
+---@return string[]
+local function pairs_of(firsts, seconds)
+  local items = {}
+  for _, second in ipairs(seconds) do
+    for _, first in ipairs(firsts) do
+      items[#items + 1] = options.join(first, second)
+    end
+  end
+  return items
+end
+
+---@param basis memlab.SearchBasis
+---@param large_segment integer In MiB. No threshold may be less.
+---@return string[]
+local function split_limits(basis, large_segment)
+  local limits = { math.max(128, large_segment), math.max(512, large_segment), large_segment }
+  for _, size in ipairs(telling_sizes(basis.sizes, large_segment * MiB)) do
+    limits[#limits + 1] = math.floor(size / MiB)
+  end
+  return each("max_split_size_mb", limits)
+end
+
+---Each gives lists of option strings.
+---@type table<string, { names: string[], lists: fun(basis: memlab.SearchBasis): string[][] }>
+local spaces = {}
+
+spaces.pytorch = {
+  names = {
+    "expandable_segments",
+    "max_split_size_mb",
+    "max_non_split_rounding_mb",
+    "roundup_power2_divisions",
+    "garbage_collection_threshold",
+  },
+  lists = function(basis)
+    local own = options.values(basis.options)
+    local large_segment = tonumber((own.large_segment_size_mb or "20"):match "%d+") --[[@as integer]]
+    local expandable, limits = { "expandable_segments:True" }, split_limits(basis, large_segment)
+    local divisions = each("roundup_power2_divisions", { 4, 8, 16, 2 })
+    local roundings = each("max_non_split_rounding_mb", { 4 * large_segment, 16 * large_segment })
+    local collects = basis.has_fraction or own.per_process_memory_fraction
+    local thresholds = each("garbage_collection_threshold", collects and { 0.6, 0.8, 0.95 } or {})
+    return {
+      expandable,
+      { "" },
+      limits,
+      divisions,
+      thresholds,
+      pairs_of(limits, roundings),
+      pairs_of(limits, divisions),
+      pairs_of(limits, thresholds),
+      pairs_of(expandable, divisions),
+      pairs_of(expandable, limits),
+    }
+  end,
+}
+
+---@param bytes integer
+---@return string
+local function as_size(bytes)
+  return bytes % MiB == 0 and ("%dMiB"):format(bytes / MiB) or ("%d"):format(bytes)
+end
+
+spaces.caching = {
+  names = { "split_ceiling" },
+  lists = function(basis)
+    local ceilings = { "128MiB", "512MiB", "20MiB" }
+    for _, size in ipairs(telling_sizes(basis.sizes, 1)) do
+      ceilings[#ceilings + 1] = as_size(size)
+    end
+    return { { "" }, each("split_ceiling", ceilings) }
+  end,
+}
+
+spaces["rmm-pool"] = {
+  names = { "initial_size" },
+  lists = function(basis)
+    local ALIGNMENT = 256
+    local maximum = options.values(basis.options).maximum_size or "none"
+    local room = math.min(
+      basis.usable_bytes or math.huge,
+      maximum:lower() == "none" and math.huge or ml.size(maximum)
+    )
+    local sizes = {}
+    for _, factor in ipairs { math.huge, 1.1, 1.02, 1.25, 1, 1.05, 1.5, 2, 0.5 } do
+      local wanted = math.min(math.ceil(factor * math.max(basis.peak_bytes, 1) / MiB) * MiB, room)
+      sizes[#sizes + 1] = wanted < math.huge and as_size(wanted - wanted % ALIGNMENT) or nil
+    end
+    return { each("initial_size", sizes), { "" } }
+  end,
+}
+
+---@param policy string
+---@return { names: string[], lists: fun(basis: memlab.SearchBasis): string[][] }
+local function space_of(policy)
+  return spaces[policy] or {
+    names = {},
+    lists = function()
+      return {}
+    end,
+  }
+end
+
+---The names of the options that are ruled out. Each entry may list several, with their values.
+---@param op string
+---@param policy string
+---@param without string|string[]|nil
+---@return string[]
+function candidates.ruled_out(op, policy, without)
+  without = type(without) == "string" and { without } or without or {}
+  errors.check_type(op, "without", without, "table")
+  local known, named = tables.copy(space_of(policy).names), {}
+  for _, name in ipairs(tables.sorted_keys(spaces)) do
+    for _, option in ipairs(spaces[name].names) do
+      known[#known + 1] = not tables.contains(known, option) and option or nil
+    end
+  end
+  for _, entry in
+    ipairs(without --[[@as string[] ]])
+  do
+    errors.check_type(op, "an option's name", entry, "string")
+    named = tables.copy(named, options.values(entry))
+  end
+  errors.check_keys(op, "option to rule out", named, known)
+  return tables.sorted_keys(named)
+end
+
+---@param text string
+---@param ruled_out string[]
+---@return boolean
+function candidates.is_allowed(text, ruled_out)
+  for name, value in pairs(options.values(text)) do
+    if tables.contains(ruled_out, name) and value ~= "False" then
+      return false
+    end
+  end
+  return true
+end
+
+---The same for options that differ only in their order.
+---@param text string
+---@return string
+local function identity(text)
+  local values, items = options.values(text), {}
+  for position, name in ipairs(tables.sorted_keys(values)) do
+    items[position] = name .. ":" .. values[name]
+  end
+  return table.concat(items, ",")
+end
+
+---Option strings, none of which is the job's own.
+---@param basis memlab.SearchBasis
+---@param ruled_out string[]
+---@return string[]
+function candidates.list(basis, ruled_out)
+  local space = space_of(basis.policy)
+  local kept = options.without(basis.options, space.names)
+  local found, is_listed = {}, { [identity(basis.options)] = true }
+  for _, list in ipairs(space.lists(basis)) do
+    for _, item in ipairs(list) do
+      local whole = options.join(item, kept)
+      if not is_listed[identity(whole)] and candidates.is_allowed(item, ruled_out) then
+        found[#found + 1], is_listed[identity(whole)] = whole, true
+      end
+    end
+  end
+  return found
+end
+
+---Adds a job to what the choice depends on. The first decides the policy and its options.
+---@param job memlab.Job
+---@param basis memlab.SearchBasis?
+---@return memlab.SearchBasis
+function candidates.basis(job, basis)
+  local outcome, demand = job:outcome(), job:demand()
+  basis = basis
+    or {
+      policy = job:policy(),
+      options = outcome.options,
+      sizes = {},
+      peak_bytes = 0,
+      has_fraction = job.settings.fraction ~= nil,
+    }
+  basis.peak_bytes = math.max(basis.peak_bytes, demand.peak_bytes)
+  if outcome.usable_bytes then
+    basis.usable_bytes = math.min(basis.usable_bytes or math.huge, outcome.usable_bytes)
+  end
+  for _, class in ipairs(demand.sizes) do
+    basis.sizes[class.size] = (basis.sizes[class.size] or 0) + class.count
+  end
+  return basis
+end
+
+return candidates

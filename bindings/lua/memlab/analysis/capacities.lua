@@ -1,0 +1,245 @@
+-- Searching the capacities at which a job fits.
+--
+-- Fitting is not monotonic: a larger card keeps a cache that a smaller one would have released, and
+-- may cut it up. But a replay stands for a whole span of capacities, at all of which the device
+-- gives the same answers, so the search can close the gaps between spans and leave none.
+local errors = require "memlab.errors"
+local native = require "memlab.native"
+
+local ml = native.api
+local capacities = {}
+
+local MAX_CAPACITY = 2 ^ 53
+
+---How far above its first guess the search looks for any capacity that fits.
+local MOST_GROWTH = 4096
+
+---Not the number of threads, on which no result may depend.
+local GAPS_PER_ROUND = 8
+
+local EVENTS_TO_REPLAY, LEAST_PROBES, MOST_PROBES = 4e7, 48, 2048
+
+---@class memlab.Probe
+---@field capacity integer
+---@field from integer The span that it stands for.
+---@field to integer
+---@field fits boolean
+---@field outcome memlab.Outcome?
+
+---@class memlab.CapacitySearch
+---@field job memlab.Job
+---@field probes memlab.Probe[] By capacity. The first stands for all that are known to be too small.
+---@field is_opaque boolean Whether spans mean nothing, since the job looks at the capacity itself.
+local Search = {}
+Search.__index = Search
+
+---@param job memlab.Job
+---@param too_small integer
+---@return memlab.CapacitySearch
+local function new_search(job, too_small)
+  local floor = { capacity = too_small, from = 0, to = too_small, fits = false }
+  return setmetatable({ job = job, probes = { floor }, is_opaque = false }, Search)
+end
+
+---Two spans that overlap and disagree show that spans do not hold for this job.
+function Search:reconcile()
+  local probes = self.probes
+  for position = 2, #probes do
+    local below, above = probes[position - 1], probes[position]
+    self.is_opaque = self.is_opaque or below.fits ~= above.fits and below.to >= above.from
+  end
+  for _, probe in ipairs(self.is_opaque and probes or {}) do
+    probe.from, probe.to = probe.capacity, probe.capacity
+  end
+end
+
+---@param wanted table<integer, true>
+function Search:probe(wanted)
+  local changes = {}
+  for capacity in pairs(wanted) do
+    changes[#changes + 1] = { capacity = capacity }
+  end
+  for position, outcome in ipairs(self.job:try(changes, nil, true)) do
+    local capacity = changes[position].capacity
+    local is_alike = outcome.capacity_bytes == capacity and not outcome.error
+    table.insert(self.probes, {
+      capacity = capacity,
+      from = is_alike and outcome.least_alike or capacity,
+      to = is_alike and outcome.most_alike or capacity,
+      fits = outcome.fits,
+      outcome = outcome,
+    })
+  end
+  table.sort(self.probes, function(a, b)
+    return a.capacity < b.capacity
+  end)
+  self:reconcile()
+end
+
+---The positions of the first probe that fits, and of the first after which all do.
+---@return integer? least
+---@return integer? safe
+function Search:edges()
+  local least, safe
+  for position, probe in ipairs(self.probes) do
+    least = least or probe.fits and position or nil
+    safe = probe.fits and (safe or position) or nil
+  end
+  return least, safe
+end
+
+---Tries ever larger capacities, until one fits and, if `to_the_top`, refuses nothing.
+---@param first integer
+---@param to_the_top boolean
+function Search:climb(first, to_the_top)
+  local capacity, ceiling =
+    math.min(first, MAX_CAPACITY), math.min(first * MOST_GROWTH, MAX_CAPACITY)
+  repeat
+    self:probe { [capacity] = true }
+    local top, is_last = self.probes[#self.probes], capacity == ceiling
+    local has_room = top.fits and (not to_the_top or top.outcome.most_alike == MAX_CAPACITY)
+    capacity = math.min(2 * capacity, ceiling)
+  until is_last or has_room
+end
+
+---@param below memlab.Probe
+---@param above memlab.Probe
+---@return integer? Nil if the two spans meet.
+local function middle_of_gap(below, above)
+  local width = above.from - below.to
+  return width > 1 and below.to + math.floor(width / 2) or nil
+end
+
+---Asks for what it takes to have replayed both a capacity that fits and the one just below it.
+---@param position integer? Of a probe that fits, after one that does not.
+---@param wanted table<integer, true>
+function Search:narrow(position, wanted)
+  local below, above = self.probes[(position or 0) - 1], self.probes[position]
+  local middle = above and middle_of_gap(below, above)
+  if middle then
+    wanted[middle] = true
+  elseif above then
+    wanted[above.from] = above.from < above.capacity or nil
+    wanted[below.to] = below.to > below.capacity or nil
+  end
+end
+
+---The gaps between spans, the most promising first: those that are wide and near the answer.
+---@param least integer
+---@param floor integer Gaps that end below this are left out.
+---@return { middle: integer, promise: number }[]
+function Search:gaps(least, floor)
+  local gaps, answer = {}, self.probes[least].capacity
+  for position = 2, #self.probes do
+    local below, above = self.probes[position - 1], self.probes[position]
+    local middle = above.from > floor and middle_of_gap(below, above)
+    if middle then
+      local distance = math.abs(middle - answer) + answer / 256
+      gaps[#gaps + 1] = { middle = middle, promise = (above.from - below.to) / distance }
+    end
+  end
+  table.sort(gaps, function(a, b)
+    return a.promise > b.promise or a.promise == b.promise and a.middle < b.middle
+  end)
+  return gaps
+end
+
+---Narrows both edges to the byte, and looks into gaps until it has made `budget` probes.
+---@param budget integer
+---@param most integer? Probes after which it gives up narrowing too.
+function Search:refine(budget, most)
+  while self:edges() and #self.probes <= (most or math.huge) do
+    local wanted, least, safe = {}, self:edges() ---@cast least integer
+    self:narrow(least, wanted)
+    self:narrow(safe, wanted)
+    local floor = self.job.is_script and self.probes[least].outcome.peak_requested_bytes or 0
+    local gaps = #self.probes < budget and self:gaps(least, floor) or {}
+    for position = 1, math.min(#gaps, GAPS_PER_ROUND) do
+      wanted[gaps[position].middle] = true
+    end
+    if not next(wanted) then
+      return
+    end
+    self:probe(wanted)
+  end
+end
+
+---Runs of failing probes above a position.
+---@param least integer
+---@return memlab.FailingRange[]
+function Search:failures_above(least)
+  local ranges = {}
+  for position = least + 1, #self.probes do
+    local probe = self.probes[position]
+    if not probe.fits and self.probes[position - 1].fits then
+      ranges[#ranges + 1] = { from_bytes = probe.from, capacity_bytes = probe.capacity }
+    end
+    if not probe.fits then
+      ranges[#ranges].to_bytes = probe.to
+    end
+  end
+  return ranges
+end
+
+---Spans are certain only where the allocator learns of the capacity by refusals alone.
+---@param least integer
+---@return boolean
+function Search:is_exhaustive(least)
+  local job = self.job
+  local options = job:outcome().options
+  local sees_capacity = job.is_script
+    or job:policy() ~= "pytorch"
+    or job.settings.fraction
+    or options:find "fraction"
+    or options:find "throw_on"
+    or options:find "expandable_segments%s*:%s*True"
+  return not sees_capacity and not self:gaps(least, 0)[1]
+end
+
+---@class memlab.Capacities
+---@field least integer? Nil if none fits.
+---@field safe integer? From here up, all that were tried fit.
+---@field outcome memlab.Outcome? At the least.
+---@field failures memlab.FailingRange[]
+---@field tried integer
+---@field is_exhaustive boolean
+
+---A script may do with less than it asked for, so only a recording has a floor.
+---@param job memlab.Job
+---@return memlab.Capacities
+function capacities.search(job)
+  local outcome, overhead = job:outcome(), job:outcome().overhead_bytes
+  local needed = math.min(math.max(job:demand().peak_bytes, 1) + overhead, MAX_CAPACITY)
+  local search = new_search(job, job.is_script and overhead or needed - 1)
+  search:climb(job.is_script and outcome.capacity_bytes or 2 * needed, not job.is_script)
+  search:refine(math.min(math.max(EVENTS_TO_REPLAY / job:cost(), LEAST_PROBES), MOST_PROBES))
+
+  local probes, least, safe = search.probes, search:edges()
+  local problem = not least and probes[#probes].outcome.error
+  if problem then
+    errors.raise(job.op, "at %s: %s", ml.format_size(probes[#probes].capacity), problem)
+  end
+  return {
+    least = least and probes[least].capacity,
+    safe = safe and probes[safe].capacity,
+    outcome = least and probes[least].outcome,
+    failures = least and search:failures_above(least) or {},
+    tried = #probes - 1,
+    is_exhaustive = least and search:is_exhaustive(least) or false,
+  }
+end
+
+---A capacity that fits, just above one that does not, and as near to `failing` as a bisection gets.
+---@param job memlab.Job
+---@param failing integer
+---@param most integer? Probes, after which a larger capacity will do.
+---@return integer?
+function capacities.next_that_fits(job, failing, most)
+  local search = new_search(job, failing)
+  search:climb(failing + math.ceil(failing / 8), false)
+  search:refine(0, most)
+  local least = search:edges()
+  return least and search.probes[least].capacity
+end
+
+return capacities

@@ -1,0 +1,114 @@
+-- ml.tune: every candidate setting on every job.
+local candidates = require "memlab.analysis.candidates"
+local caveats = require "memlab.analysis.caveats"
+local errors = require "memlab.errors"
+local native = require "memlab.native"
+local rows = require "memlab.analysis.rows"
+local tables = require "memlab.tables"
+local with_group = require "memlab.analysis.group"
+
+---The position of the jobs' own settings, before the candidates.
+local RECORDED = 0
+
+---The first pass over the jobs, since thresholds are drawn from all their sizes.
+---@param group memlab.Group
+---@param result memlab.Tuning
+---@return memlab.SearchBasis
+local function survey(group, result)
+  local basis
+  group:each(function(job, entry)
+    if basis and basis.policy ~= job:policy() then
+      errors.raise("tune", "its policy is %s, not %s; give --policy", job:policy(), basis.policy)
+    end
+    basis = candidates.basis(job, basis)
+    for key, value in pairs(caveats.grounds(job)) do
+      entry[key] = value
+    end
+    result.policy = entry.policy
+    caveats.add_general(result, job)
+    caveats.add(result.notes, caveats.about_capacity(job))
+  end)
+  return basis
+end
+
+---Rows by position, for one job. Those that finished before Ctrl-C stay in the table.
+---@param job memlab.Job
+---@param entry memlab.GroupEntry
+---@param list string[]
+---@param found table<integer, memlab.Row>
+---@param result memlab.Tuning
+local function try_all(job, entry, list, found, result)
+  job:compare(list, function(position, outcome)
+    if outcome.error then
+      local warning = "%s could not be tried with '%s': %s"
+      local tried = list[position] or job:outcome().options
+      caveats.add(result.warnings, warning:format(job.name, tried, outcome.error))
+    else
+      found[position] = rows.of(job:policy(), outcome)
+      found[position].failing = { not outcome.fits and job.name or nil }
+      entry.start = outcome.start
+    end
+  end)
+  caveats.add(result.notes, entry.start == "empty_cache" and caveats.FROM_EMPTY)
+end
+
+---A setting has a row only if every job that was reached has one for it.
+---@param by_job table<integer, memlab.Row>[]
+---@param position integer
+---@return memlab.Row?
+local function combined(by_job, position)
+  local row
+  for _, found in ipairs(by_job) do
+    local next_row = found[position]
+    if not next_row then
+      return nil
+    end
+    row = row and rows.worst(row, next_row) or next_row
+    if row ~= next_row then
+      row.failing[#row.failing + 1] = next_row.failing[1]
+    end
+  end
+  return row and tables.copy(row, { is_recorded = position == RECORDED })
+end
+
+---@param group memlab.Group
+---@param given memlab.TuneSettings
+---@return memlab.Tuning
+local function tune(group, given)
+  local result = { traces = group.entries, results = {}, notes = {}, warnings = {} } --[[@as memlab.Tuning]]
+  local basis = survey(group, result)
+  local ruled_out = candidates.ruled_out("tune", basis.policy, given.without)
+  local list, by_job = candidates.list(basis, ruled_out), {}
+
+  local has_finished, problem = pcall(group.each, group, function(job, entry)
+    local found = {}
+    by_job[#by_job + 1] = found
+    try_all(job, entry, list, found, result)
+  end)
+  result.interrupted = not has_finished
+  if not has_finished and not native.internal.is_interrupted() then
+    error(problem, 0)
+  elseif not has_finished and by_job[2] and not next(by_job[#by_job]) then
+    table.remove(by_job)
+  end
+  for _, entry in ipairs(group.entries) do
+    entry.error = entry.error or result.interrupted and not entry.start and "interrupted" or nil
+  end
+
+  result.recorded = combined(by_job, RECORDED)
+  local is_allowed = result.recorded and candidates.is_allowed(result.recorded.options, ruled_out)
+  result.results[1] = is_allowed and result.recorded or nil
+  for position = 1, #list do
+    result.results[#result.results + 1] = combined(by_job, position)
+  end
+  rows.sort(result.results)
+  rows.mark_frontier(result.results)
+  return result
+end
+
+---@param sources any
+---@param given memlab.TuneSettings
+---@return memlab.Tuning
+return function(sources, given)
+  return with_group("tune", sources, given, { "without" }, tune)
+end

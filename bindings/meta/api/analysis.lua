@@ -1,0 +1,148 @@
+---@meta
+-- What ml.explain, ml.fit and ml.tune take and give.
+
+---@class memlab.JobSettings: memlab.ReplaySettings
+---@field params table<string, any>? A script's, as `--arg` gives them or already typed.
+---@field threads integer? Default: one for each core.
+
+---@class memlab.TuneSettings: memlab.JobSettings
+---@field without string|string[]|nil Options that no setting may have.
+
+---@class memlab.ExplainSettings: memlab.TuneSettings
+---@field at integer? The index of the event to explain.
+
+---@class memlab.FitSettings: memlab.JobSettings
+---@field max string? The script's parameter to search, in place of the capacity.
+
+---@class memlab.Grounds
+---@field index integer The GPU's.
+---@field policy string
+---@field options string
+---@field capacity_bytes integer? Nil for no bound.
+---@field capacity_is_estimated boolean
+---@field ends_at_failure boolean If so, nothing is known of what the job would have done next.
+---@field model string The verdict of `verify` on the recording, or "unchecked".
+
+---@class memlab.Row
+---@field options string As the real allocator takes them.
+---@field line string To paste.
+---@field fits boolean
+---@field gets_past boolean? In an explanation: whether the request that failed is met.
+---@field peak_reserved_bytes integer
+---@field margin_bytes integer? If it fits: what was usable beyond that peak.
+---@field driver_allocs integer
+---@field driver_frees integer
+---@field retries integer
+---@field ooms integer
+---@field first_failure integer? An event's index.
+---@field is_recorded boolean? From `tune`: whether these are the job's own settings.
+---@field is_on_frontier boolean? From `tune`: whether no other setting beats it in every way.
+---@field failing string[]? From `tune`: the jobs that it does not fit.
+
+---@class memlab.Holder: memlab.Origin
+---@field bytes integer Requested.
+---@field count integer Of blocks.
+
+---@class memlab.PinningBlock
+---@field event integer? Nil for an older block.
+---@field address integer
+---@field size integer
+---@field pinned_bytes integer
+---@field segment_bytes integer
+
+---@class memlab.Pin: memlab.Holder
+---@field pinned_bytes integer Free, but kept from release by these blocks.
+---@field worst memlab.PinningBlock
+
+---@class memlab.Explanation: memlab.Grounds
+---@field verdict "fits"|"fragmented"|"full"
+---@field at "failure"|"peak"|"event"
+---@field event memlab.TraceEvent? Nil for the start.
+---@field origin memlab.Origin? The event's.
+---@field request_bytes integer? What failed.
+---@field usable_bytes integer? The most that could be reserved.
+---@field reserved_bytes integer
+---@field largest_free_bytes integer
+---@field breakdown table<string, integer> Adds up to reserved_bytes.
+---@field holders memlab.Holder[] Largest first.
+---@field pins memlab.Pin[]
+---@field remedies memlab.Row[] Best first.
+---@field baseline memlab.Row? The job's own settings, from the same start as the remedies.
+---@field start string
+---@field remedies_start string?
+---@field settings_tried integer
+---@field short_bytes integer? If nothing helps.
+---@field ooms integer
+---@field peak_requested_bytes integer
+---@field peak_reserved_bytes integer
+---@field lower_bound_bytes integer No allocator needs less.
+---@field lower_bound_event integer?
+---@field notes string[] What the answer rests on.
+---@field warnings string[]
+
+---@class memlab.GroupEntry
+---@field name string
+---@field error string? Why it was left out.
+---@field is_unreadable boolean? Whether that is a fault of the input, and not a script's error.
+---@field index integer?
+---@field policy string?
+---@field model string?
+---@field start string?
+---@field ends_at_failure boolean?
+---@field min_capacity_bytes integer?
+---@field safe_capacity_bytes integer?
+---@field lower_bound_bytes integer?
+
+---@class memlab.FailingRange
+---@field from_bytes integer
+---@field to_bytes integer
+---@field capacity_bytes integer One in the range that was replayed.
+
+---@class memlab.CardFit
+---@field name string
+---@field capacity_bytes integer
+---@field allowance_bytes integer
+---@field fits boolean? From a replay on the card.
+---@field margin_bytes integer? Beyond the smallest capacity. Negative if it is short.
+
+---@class memlab.Fit
+---@field min_capacity_bytes integer? Nil if none fits.
+---@field safe_capacity_bytes integer? No failure was found from here up.
+---@field lower_bound_bytes integer
+---@field failures_above memlab.FailingRange[]
+---@field capacities_tried integer
+---@field is_exhaustive boolean Whether those stand for every capacity.
+---@field cards memlab.CardFit[]
+---@field allowance_bytes integer For the CUDA context, on each card.
+---@field overhead_bytes integer Which the capacities include.
+---@field capacity_bytes integer? If one was given; and then the next two are about it.
+---@field fits boolean?
+---@field margin_bytes integer?
+---@field policy string
+---@field options string
+---@field ends_at_failure boolean
+---@field traces memlab.GroupEntry[]
+---@field notes string[]
+---@field warnings string[]
+
+---@class memlab.ParameterFit: memlab.Grounds
+---@field parameter string
+---@field max_value integer? Nil if not even 1 fits.
+---@field is_bounded boolean False if no value was found to fail.
+---@field failures_below integer[]
+---@field values_tried integer
+---@field allowance_bytes integer
+---@field peak_requested_bytes integer?
+---@field peak_reserved_bytes integer?
+---@field margin_bytes integer?
+---@field notes string[]
+---@field warnings string[]
+
+---@class memlab.Tuning
+---@field results memlab.Row[] Best first.
+---@field recorded memlab.Row? The jobs' own settings.
+---@field policy string
+---@field traces memlab.GroupEntry[]
+---@field interrupted boolean
+---@field notes string[]
+---@field warnings string[]
