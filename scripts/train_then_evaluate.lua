@@ -28,4 +28,6 @@ ml.scope("train", function()
   copy_of_weights "optimizer"
 end)
 
-ml.scope("evaluate", forward, math.ceil(1.5 * p.batch))
+ml.scope("evaluate", function()
+  forward(math.ceil(1.5 * p.batch))
+end)

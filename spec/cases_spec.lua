@@ -212,3 +212,62 @@ describe("a larger request after a freed one (pytorch/pytorch 159674)", function
     assert.memory_stats(gpu, { reserved_bytes = "60GiB", active_bytes = 0, num_oom = 1 })
   end)
 end)
+
+describe("real jobs that ran out of memory", function()
+  local folder = os.getenv "MEMLAB_TRACES"
+  if not folder then
+    pending "need MEMLAB_TRACES"
+    return
+  end
+
+  local function by_options(rows)
+    local found = {}
+    for _, row in ipairs(rows) do
+      found[row.options] = row
+    end
+    return found
+  end
+
+  describe("with FSDP", function()
+    local path = folder .. "/snapshots/oom-fragmented-rank0.pickle"
+
+    it("is fragmented, and expandable segments get past the request", function()
+      local result = ml.explain(path)
+      assert.same(
+        { "fragmented", 4202692608, 41102213120, true },
+        { result.verdict, result.request_bytes, result.usable_bytes, result.ends_at_failure }
+      )
+      local remedy = by_options(result.remedies)["expandable_segments:True"]
+      assert.same({ true, 40537948160 }, { remedy.fits, remedy.peak_reserved_bytes })
+      assert.same(
+        { false, result.event.index },
+        { result.baseline.fits, result.baseline.first_failure }
+      )
+      assert.equal("empty_cache", result.remedies_start)
+    end)
+
+    it("gets past it with a split limit of 20, 128 or 512 too, on both ranks", function()
+      local ranks = { path, folder .. "/snapshots/oom-fragmented-rank3.pickle.gz" }
+      local rows = by_options(ml.tune(ranks).results)
+      for _, limit in ipairs { 20, 128, 512 } do
+        assert.is_true(rows["max_split_size_mb:" .. limit].fits)
+      end
+      assert.same(ranks, rows[""].failing)
+    end)
+  end)
+
+  it("on three GPUs is full on the second, about 5 GB short, and no setting helps", function()
+    local path = folder .. "/snapshots/oom-full-3gpu.pickle.gz"
+    local result = ml.explain(path)
+    assert.same({ "full", 1, 84063351764, 84298432512, {} }, {
+      result.verdict,
+      result.index,
+      result.breakdown.requested,
+      result.usable_bytes,
+      result.remedies,
+    })
+    assert.equal(84063351764 + result.event.size - 84298432512, result.short_bytes)
+    assert.near(5e9, result.short_bytes, 2e8)
+    assert.is_false(ml.tune(path).results[1].fits)
+  end)
+end)

@@ -47,7 +47,7 @@ static void append_holder(const ml_holder *holder, void *L) {
 }
 
 static int census(lua_State *L) {
-  const ml_replay *replay = mlua_check_replay(L);
+  ml_replay *replay = mlua_check_replay(L);
   uint64_t asker = lua_isnoneornil(L, 2) ? ML_NO_OP : mlua_check_whole(L, 2, "the event") - 1;
   ml_census figures;
   ml_replay_summary summary;

@@ -7,6 +7,7 @@
 #include "core/map.h"
 #include "core/sized.h"
 #include "pool/expandable.h"
+#include "pool/inflight.h"
 #include "pool/policy/policy.h"
 
 typedef struct segment {
@@ -135,6 +136,7 @@ static ml_status take(count *self, uint64_t asker) {
     return ml_fail(ML_INVALID_ARGUMENT, "the track has only %zu ops", track->ops.count);
   if (asker != ML_NO_OP) self->asker = track->ops.items[asker];
 
+  ml_inflight_observe(self->replay->pool);
   const ml_pool *pool = self->pool = self->replay->pool;
   self->census.reserved_bytes = pool->reserved_bytes;
   self->shares = calloc(pool->records.count, sizeof *self->shares);
@@ -146,7 +148,7 @@ static ml_status take(count *self, uint64_t asker) {
   return ML_OK;
 }
 
-ml_status ml_replay_census_sized(const ml_replay *replay, uint64_t asker, ml_holder_visitor *visit,
+ml_status ml_replay_census_sized(ml_replay *replay, uint64_t asker, ml_holder_visitor *visit,
                                  void *context, ml_census *census, size_t size) {
   count self = {.replay = replay};
   ml_status status = take(&self, asker);

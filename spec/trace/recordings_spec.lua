@@ -99,6 +99,21 @@ local function describe_file(file)
   end
 
   for _, extension in ipairs { ".trace", ".pickle" } do
+    it("is explained with parts that add up to the recorded peak", function()
+      for _, row in ipairs(file.rows) do
+        local result, total = ml.explain(trace, { gpu = row.index }), 0
+        for _, bytes in pairs(result.breakdown) do
+          total = total + bytes
+        end
+        assert.same({ result.reserved_bytes, row.ooms == 0 }, { total, result.verdict == "fits" })
+        if file.name == "patched-allocator" then
+          assert.contains(result.notes[1], "The model does not fit")
+        elseif row.ooms == 0 then
+          assert.equal(row.peak_reserved_bytes, total)
+        end
+      end
+    end)
+
     it("is the same after conversion to " .. extension, function()
       assert.same(outcomes(trace), outcomes(traces.saved_as(extension, trace)))
     end)

@@ -63,10 +63,9 @@ typedef void ml_holder_visitor(const ml_holder *holder, void *context);
 
 /* The *asker* is the stream and pool of the op at a position, or with ML_NO_OP the default ones.
  * The visitor may be null. */
-ML_API ml_status ml_replay_census_sized(const ml_replay *replay, uint64_t asker,
-                                        ml_holder_visitor *visit, void *context, ml_census *census,
-                                        size_t size);
-static inline ml_status ml_replay_census(const ml_replay *replay, uint64_t asker,
+ML_API ml_status ml_replay_census_sized(ml_replay *replay, uint64_t asker, ml_holder_visitor *visit,
+                                        void *context, ml_census *census, size_t size);
+static inline ml_status ml_replay_census(ml_replay *replay, uint64_t asker,
                                          ml_holder_visitor *visit, void *context,
                                          ml_census *census) {
   return ml_replay_census_sized(replay, asker, visit, context, census, sizeof *census);

@@ -62,13 +62,11 @@ end
 ---@param index integer
 ---@return boolean
 local function gets_past(job, outcome, index)
-  if job.is_script or outcome.ooms == 0 then
+  if job.is_script or not outcome.first_failure then
     return outcome.fits and outcome.ooms == 0
   end
-  local has_only_earlier = outcome.last_failure and outcome.last_failure < index
-  return index < (outcome.first_failure or 0)
-    or has_only_earlier and outcome.ooms < job:outcome().ooms
-    or false
+  return index < outcome.first_failure
+    or outcome.last_failure < index and outcome.ooms < job:outcome().ooms
 end
 
 ---Here a script fits only if no request fails, even one that it would catch.
@@ -95,7 +93,8 @@ end
 ---@param result memlab.Explanation
 ---@return boolean?
 function remedies.is_cure(row, result)
-  return row.fits or row.gets_past and row.first_failure < result.event.index
+  return row.fits
+    or result.ends_at_failure and row.gets_past and row.first_failure < result.event.index
 end
 
 ---@class memlab.Remedies
