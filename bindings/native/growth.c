@@ -1,3 +1,104 @@
-#include "native/binding.h"
+/* What `diff` reads: a track's holders and their growth, and saved results. */
+#include "analysis/growth.h"
 
-void mlua_add_growth(lua_State *L) { (void)L; }
+#include <ctype.h>
+
+#include "core/error.h"
+#include "native/binding.h"
+#include "trace/lines.h"
+
+enum { MOST_RESULT_MIB = 64, BYTES_TO_TELL_JSON = 4096 };
+
+static void set_holding(lua_State *L, const char *key, ml_holding holding) {
+  lua_createtable(L, 0, 2);
+  mlua_set_number(L, "bytes", (double)holding.bytes);
+  mlua_set_number(L, "count", (double)holding.count);
+  lua_setfield(L, -2, key);
+}
+
+static void push_holders(lua_State *L, const ml_trace *trace, const ml_holders *holders) {
+  lua_createtable(L, (int)holders->list.count, 0);
+  for (size_t i = 0; i < holders->list.count; i++) {
+    const ml_tally *holder = &holders->list.items[i];
+    lua_createtable(L, 0, 4);
+    mlua_set_number(L, "stack", holder->stack);
+    if (holder->label != ML_NO_TEXT) mlua_set_text(L, "tag", ml_trace_text(trace, holder->label));
+    set_holding(L, "peak", holder->peak);
+    set_holding(L, "final", holder->final);
+    mlua_append(L);
+  }
+}
+
+static void push_growth(lua_State *L, const ml_trace *trace, const ml_growth *growth) {
+  static const char *const trends[] = {"unknown", "steady", "growing"};
+  static const char *const markers[] = {NULL, "scope", "reset", "requests"};
+  const ml_iterations *iterations = &growth->iterations;
+  lua_newtable(L);
+  mlua_set_text(L, "verdict", trends[growth->trend]);
+  mlua_set_text(L, "marker", markers[iterations->marker]);
+  if (iterations->marker == ML_BY_SCOPE)
+    mlua_set_text(L, "scope", ml_trace_text(trace, iterations->name));
+  mlua_set_boolean(L, "is_numbered", iterations->is_numbered);
+  mlua_set_number(L, "iterations", (double)iterations->count);
+  mlua_set_number(L, "judged", (double)growth->judged);
+  mlua_set_number(L, "change_bytes", (double)growth->change_bytes);
+  lua_newtable(L);
+  for (size_t i = 0; i < growth->growers.count; i++) {
+    lua_pushnumber(L, (double)growth->growers.items[i].bytes_per_iteration);
+    lua_rawseti(L, -2, (int)growth->growers.items[i].holder + 1);
+  }
+  lua_setfield(L, -2, "rates");
+}
+
+static int survey(lua_State *L) {
+  const ml_trace *trace = mlua_check_trace(L, 1);
+  const ml_track *track;
+  mlua_check(L, ml_find_track(trace, mlua_check_track(L, 2), &track));
+  ml_holders holders;
+  ml_growth growth = {0};
+  ml_status status = ml_find_holders(track, &holders);
+  if (status == ML_OK) status = ml_find_growth(trace, track, &holders, &growth);
+  if (status == ML_OK) {
+    push_holders(L, trace, &holders);
+    push_growth(L, trace, &growth);
+  }
+  ml_holders_destroy(&holders);
+  ml_growth_destroy(&growth);
+  mlua_check(L, status);
+  return 2;
+}
+
+static bool starts_object(const ml_input *input) {
+  const unsigned char *at = input->next;
+  while (at < input->end && isspace(*at)) at++;
+  return at < input->end && *at == '{';
+}
+
+static ml_status push_if_json(lua_State *L, ml_input *input) {
+  ML_TRY(ml_input_decode_text(input));
+  ML_TRY(ml_input_peek(input, BYTES_TO_TELL_JSON));
+  if (!starts_object(input)) return ML_OK;
+  size_t most = (size_t)MOST_RESULT_MIB << 20;
+  ML_TRY(ml_input_peek(input, most + 1));
+  if (ml_input_available(input) > most)
+    return ml_fail(ML_BAD_INPUT, "%s: it is JSON, but a saved result has at most %d MiB",
+                   input->name, MOST_RESULT_MIB);
+  lua_pushlstring(L, (const char *)input->next, ml_input_available(input));
+  return ML_OK;
+}
+
+static int read_if_json(lua_State *L) {
+  const char *path = mlua_check_text(L, 1, "the path");
+  lua_settop(L, 1);
+  ml_input input;
+  ml_status status = ml_input_open(path, &input);
+  if (status == ML_OK) status = push_if_json(L, &input);
+  ml_input_close(&input);
+  mlua_check(L, status);
+  return lua_gettop(L) - 1;
+}
+
+void mlua_add_growth(lua_State *L) {
+  static const mlua_function internal[] = {{"survey", survey}, {"read_if_json", read_if_json}, {0}};
+  mlua_add_functions(L, "internal.diff", internal);
+}

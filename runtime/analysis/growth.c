@@ -1,0 +1,186 @@
+#include "analysis/growth.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "core/numbers.h"
+
+/* A buffer of a random size rises this many times in a row once in 5,040 jobs. */
+enum { RISES_BEYOND_CHANCE = 6 };
+
+/* What one holder does in the judged iterations. */
+typedef struct record {
+  ml_holding change; /* In the current iteration, if it is among those touched. */
+  bool is_touched;
+  size_t byte_rises, count_rises; /* Iterations in which each rose. */
+  int64_t last_rise;
+  bool has_unequal_rises;
+  int64_t bytes, bytes_afterwards; /* Its change over them all, and from then to the end. */
+  int64_t kept_bytes;              /* Requested before the last of them, and live after it. */
+} record;
+
+typedef struct trial {
+  const ml_track *track;
+  const ml_holders *holders;
+  const size_t *ends; /* Of the iteration before the judged ones, and then of each. */
+  size_t judged;
+  record *records;
+  uint32_t *touched;
+  size_t touched_count;
+  ml_holding total;
+  size_t falls; /* Iterations in which the total's bytes fell. */
+} trial;
+
+static record *record_of(const trial *t, const ml_op *op) {
+  return &t->records[t->holders->of_block[op->block]];
+}
+
+static void count_op(trial *t, const ml_op *op) {
+  ml_holding change = ml_change_by(op);
+  if (change.count == 0) return;
+  record *r = record_of(t, op);
+  if (!r->is_touched) t->touched[t->touched_count++] = t->holders->of_block[op->block];
+  r->is_touched = true;
+  ml_holding_add(&r->change, change);
+  ml_holding_add(&t->total, change);
+}
+
+static void end_iteration(record *r) {
+  r->count_rises += r->change.count > 0;
+  if (r->change.bytes > 0) {
+    r->has_unequal_rises |= r->byte_rises++ > 0 && r->change.bytes != r->last_rise;
+    r->last_rise = r->change.bytes;
+  }
+  r->bytes += r->change.bytes;
+  r->change = (ml_holding){0};
+  r->is_touched = false;
+}
+
+static void count_iterations(trial *t) {
+  for (size_t iteration = 0; iteration < t->judged; iteration++) {
+    int64_t bytes_before = t->total.bytes;
+    for (size_t i = t->ends[iteration]; i < t->ends[iteration + 1]; i++)
+      count_op(t, &t->track->ops.items[i]);
+    while (t->touched_count > 0) end_iteration(&t->records[t->touched[--t->touched_count]]);
+    t->falls += t->total.bytes < bytes_before;
+  }
+}
+
+/* Blocks are numbered in order of their requests, so those of some iterations are a range. */
+static void count_kept(const trial *t) {
+  uint32_t first = ML_NO_BLOCK, last = 0;
+  for (size_t i = t->ends[0]; i < t->ends[t->judged]; i++) {
+    const ml_op *op = &t->track->ops.items[i];
+    if (ml_begins_block(op) && i < t->ends[t->judged - 1]) {
+      first = (uint32_t)ml_min(first, op->block);
+      last = op->block;
+    }
+    if (op->block >= first && op->block <= last)
+      record_of(t, op)->kept_bytes += ml_change_by(op).bytes;
+  }
+}
+
+static void count_afterwards(const trial *t) {
+  for (size_t i = t->ends[t->judged]; i < t->track->ops.count; i++) {
+    const ml_op *op = &t->track->ops.items[i];
+    if (ml_change_by(op).count) record_of(t, op)->bytes_afterwards += ml_change_by(op).bytes;
+  }
+}
+
+static int64_t mean(int64_t bytes, size_t count) {
+  return (bytes + (int64_t)count - 1) / (int64_t)count;
+}
+
+/* Where blocks pile up beside others of varying size, only those that stay give the rate. */
+static int64_t rate_of(const record *r, size_t judged) {
+  bool always_rises = r->byte_rises == judged;
+  if (always_rises && !r->has_unequal_rises) return r->last_rise;
+  if (r->count_rises == judged) return mean(r->kept_bytes, judged - 1);
+  return always_rises && judged >= RISES_BEYOND_CHANCE ? mean(r->bytes, judged) : 0;
+}
+
+/* Activations pile up layer by layer too, and are then given back. Steps that the program declared
+ * are no layers, so there a clean-up at the end hides nothing. */
+static bool is_given_back(const record *r, const ml_iterations *iterations) {
+  return !iterations->is_declared && r->bytes_afterwards < 0 && r->bytes + r->bytes_afterwards <= 0;
+}
+
+static ml_status run_trial(trial *t, ml_growth *growth) {
+  if (!t->records || !t->touched) return ml_fail_no_host_memory();
+  count_iterations(t);
+  growth->change_bytes = t->total.bytes;
+  /* Memory that only changes hands, as from activations to gradients, does not grow. */
+  if (t->total.bytes <= 0 && (t->total.count <= 0 || t->falls == t->judged)) return ML_OK;
+  count_kept(t);
+  count_afterwards(t);
+  for (uint32_t holder = 0; holder < t->holders->list.count; holder++) {
+    int64_t rate = rate_of(&t->records[holder], t->judged);
+    if (rate <= 0 || is_given_back(&t->records[holder], &growth->iterations)) continue;
+    ML_TRY(ml_array_reserve(&growth->growers, 1));
+    ml_array_push(&growth->growers, ((ml_grower){holder, rate}));
+    growth->trend = ML_TREND_GROWING;
+  }
+  return ML_OK;
+}
+
+/* The later half, since warming up can take several iterations. But uneven ones may be the layers
+ * of two passes, whose later half is a pass. */
+static size_t count_judged(const ml_division *division) {
+  size_t after_first = division->ends.count - 1;
+  if (division->iterations.is_even) return ml_max(ML_FEWEST_ITERATIONS - 1, (after_first + 1) / 2);
+  return ml_max(ML_FEWEST_ITERATIONS - 1, after_first - 1);
+}
+
+static ml_status judge(const ml_track *track, const ml_holders *holders,
+                       const ml_division *division, ml_growth *growth) {
+  growth->iterations = division->iterations;
+  if (division->ends.count < ML_FEWEST_ITERATIONS) return ML_OK;
+  growth->trend = ML_TREND_STEADY;
+  growth->judged = count_judged(division);
+  trial t = {.track = track,
+             .holders = holders,
+             .ends = &division->ends.items[division->ends.count - 1 - growth->judged],
+             .judged = growth->judged,
+             .records = calloc(holders->list.count + 1, sizeof(record)),
+             .touched = calloc(holders->list.count + 1, sizeof(uint32_t))};
+  ml_status status = run_trial(&t, growth);
+  free(t.records);
+  free(t.touched);
+  return status;
+}
+
+/* Uneven repetition may be chance or layers, so it is no evidence that all is well. */
+static bool says_more(const ml_growth *growth, const ml_growth *best) {
+  bool is_doubtful = growth->iterations.marker == ML_BY_REQUESTS && !growth->iterations.is_even;
+  if (is_doubtful && growth->trend != ML_TREND_GROWING) return false;
+  return growth->trend > best->trend || best->iterations.marker == ML_NO_MARKER;
+}
+
+static ml_status judge_all(const ml_trace *trace, const ml_track *track, const ml_holders *holders,
+                           const ml_divisions *divisions, ml_growth *best) {
+  for (size_t i = 0; i < divisions->count && best->trend != ML_TREND_GROWING; i++) {
+    const ml_division *division = &divisions->items[i];
+    bool is_inside_steps = best->iterations.is_declared && !division->iterations.is_even;
+    if (is_inside_steps) continue;
+    if (!division->iterations.is_declared && ml_is_one_pass(trace, track, division)) continue;
+    ml_growth growth = {0};
+    ml_status status = judge(track, holders, division, &growth);
+    if (says_more(&growth, best)) *best = growth;
+    ML_TRY(status);
+  }
+  return ML_OK;
+}
+
+ml_status ml_find_growth(const ml_trace *trace, const ml_track *track, const ml_holders *holders,
+                         ml_growth *growth) {
+  *growth = (ml_growth){0};
+  ml_divisions divisions = {0};
+  ml_status status = ml_divide_by_scopes(trace, track, &divisions);
+  if (status == ML_OK) status = ml_divide_by_resets(track, &divisions);
+  if (status == ML_OK) status = ml_divide_by_requests(track, holders, &divisions);
+  if (status == ML_OK) status = judge_all(trace, track, holders, &divisions, growth);
+  ml_divisions_destroy(&divisions);
+  return status;
+}
+
+void ml_growth_destroy(ml_growth *growth) { free(growth->growers.items); }

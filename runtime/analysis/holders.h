@@ -1,0 +1,44 @@
+/* Who holds a track's requested bytes, at their peak and at the end.
+ *
+ * A *holder* is a stack and a tag. A block is held from its request to its free, however long other
+ * streams go on using it, so no figure here depends on timing, addresses or a policy. */
+#ifndef ML_ANALYSIS_HOLDERS_H
+#define ML_ANALYSIS_HOLDERS_H
+
+#include "trace/trace.h"
+
+typedef struct ml_holding {
+  int64_t bytes, count;
+} ml_holding;
+
+typedef struct ml_tally {
+  uint32_t stack, label;
+  ml_holding peak, final; /* The peak is the first time that it is reached. */
+} ml_tally;
+
+typedef struct ml_holders {
+  ML_ARRAY(ml_tally) list; /* All that ever hold a block, in order of their first. */
+  uint32_t *of_block;      /* A position in the list. */
+  int64_t peak_bytes, final_bytes;
+} ml_holders;
+
+/* Refuses a track with more than 8 PiB live at once. Destroy the result even if this fails. */
+ml_status ml_find_holders(const ml_track *track, ml_holders *holders);
+void ml_holders_destroy(ml_holders *holders);
+
+static inline bool ml_begins_block(const ml_op *op) {
+  return op->kind == ML_OP_ALLOC || op->kind == ML_OP_ADOPT;
+}
+
+/* What an op adds to its block's holder. The count is 0 unless it begins or ends a block. */
+static inline ml_holding ml_change_by(const ml_op *op) {
+  int64_t count = ml_begins_block(op) - (op->kind == ML_OP_FREE);
+  return (ml_holding){count * (int64_t)op->size, count};
+}
+
+static inline void ml_holding_add(ml_holding *holding, ml_holding change) {
+  holding->bytes += change.bytes;
+  holding->count += change.count;
+}
+
+#endif
