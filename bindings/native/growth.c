@@ -9,22 +9,19 @@
 
 enum { MOST_RESULT_MIB = 64, BYTES_TO_TELL_JSON = 4096 };
 
-static void set_holding(lua_State *L, const char *key, ml_holding holding) {
-  lua_createtable(L, 0, 2);
-  mlua_set_number(L, "bytes", (double)holding.bytes);
-  mlua_set_number(L, "count", (double)holding.count);
-  lua_setfield(L, -2, key);
-}
-
-static void push_holders(lua_State *L, const ml_trace *trace, const ml_holders *holders) {
+static void push_tallies(lua_State *L, const ml_trace *trace, const ml_holders *holders,
+                         const ml_growth *growth) {
   lua_createtable(L, (int)holders->list.count, 0);
-  for (size_t i = 0; i < holders->list.count; i++) {
-    const ml_tally *holder = &holders->list.items[i];
+  for (size_t i = 0, next_grower = 0; i < holders->list.count; i++) {
+    const ml_tally *tally = &holders->list.items[i];
     lua_createtable(L, 0, 4);
-    mlua_set_number(L, "stack", holder->stack);
-    if (holder->label != ML_NO_TEXT) mlua_set_text(L, "tag", ml_trace_text(trace, holder->label));
-    set_holding(L, "peak", holder->peak);
-    set_holding(L, "final", holder->final);
+    mlua_set_number(L, "stack", tally->stack);
+    if (tally->label != ML_NO_TEXT) mlua_set_text(L, "tag", ml_trace_text(trace, tally->label));
+    mlua_set_number(L, "peak_bytes", (double)tally->peak_bytes);
+    mlua_set_number(L, "final_bytes", (double)tally->final_bytes);
+    if (next_grower < growth->growers.count && growth->growers.items[next_grower].holder == i)
+      mlua_set_number(L, "bytes_per_iteration",
+                      (double)growth->growers.items[next_grower++].bytes_per_iteration);
     mlua_append(L);
   }
 }
@@ -38,16 +35,21 @@ static void push_growth(lua_State *L, const ml_trace *trace, const ml_growth *gr
   mlua_set_text(L, "marker", markers[iterations->marker]);
   if (iterations->marker == ML_BY_SCOPE)
     mlua_set_text(L, "scope", ml_trace_text(trace, iterations->name));
-  mlua_set_boolean(L, "is_numbered", iterations->is_numbered);
   mlua_set_number(L, "iterations", (double)iterations->count);
   mlua_set_number(L, "judged", (double)growth->judged);
   mlua_set_number(L, "change_bytes", (double)growth->change_bytes);
+}
+
+static void push_survey(lua_State *L, const ml_trace *trace, const ml_holders *holders,
+                        const ml_growth *growth) {
   lua_newtable(L);
-  for (size_t i = 0; i < growth->growers.count; i++) {
-    lua_pushnumber(L, (double)growth->growers.items[i].bytes_per_iteration);
-    lua_rawseti(L, -2, (int)growth->growers.items[i].holder + 1);
-  }
-  lua_setfield(L, -2, "rates");
+  mlua_set_number(L, "peak_bytes", (double)holders->peak_bytes);
+  mlua_set_number(L, "final_bytes", (double)holders->final_bytes);
+  mlua_set_boolean(L, "has_numbered_scopes", growth->iterations.is_numbered);
+  push_tallies(L, trace, holders, growth);
+  lua_setfield(L, -2, "tallies");
+  push_growth(L, trace, growth);
+  lua_setfield(L, -2, "growth");
 }
 
 static int survey(lua_State *L) {
@@ -58,14 +60,11 @@ static int survey(lua_State *L) {
   ml_growth growth = {0};
   ml_status status = ml_find_holders(track, &holders);
   if (status == ML_OK) status = ml_find_growth(trace, track, &holders, &growth);
-  if (status == ML_OK) {
-    push_holders(L, trace, &holders);
-    push_growth(L, trace, &growth);
-  }
+  if (status == ML_OK) push_survey(L, trace, &holders, &growth);
   ml_holders_destroy(&holders);
   ml_growth_destroy(&growth);
   mlua_check(L, status);
-  return 2;
+  return 1;
 }
 
 static bool starts_object(const ml_input *input) {

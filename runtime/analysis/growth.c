@@ -35,14 +35,19 @@ static record *record_of(const trial *t, const ml_op *op) {
   return &t->records[t->holders->of_block[op->block]];
 }
 
+static void add(ml_holding *holding, ml_holding change) {
+  holding->bytes += change.bytes;
+  holding->count += change.count;
+}
+
 static void count_op(trial *t, const ml_op *op) {
   ml_holding change = ml_change_by(op);
   if (change.count == 0) return;
   record *r = record_of(t, op);
   if (!r->is_touched) t->touched[t->touched_count++] = t->holders->of_block[op->block];
   r->is_touched = true;
-  ml_holding_add(&r->change, change);
-  ml_holding_add(&t->total, change);
+  add(&r->change, change);
+  add(&t->total, change);
 }
 
 static void end_iteration(record *r) {

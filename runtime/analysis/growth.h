@@ -21,7 +21,7 @@ typedef struct ml_growth {
   ml_iterations iterations;
   size_t judged;        /* The last so many iterations. */
   int64_t change_bytes; /* Of all that is live, over those. */
-  ML_ARRAY(ml_grower) growers;
+  ML_ARRAY(ml_grower) growers; /* In the holders' order. */
 } ml_growth;
 
 /* Destroy the result even if this fails. */

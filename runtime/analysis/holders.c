@@ -39,7 +39,7 @@ static ml_status count_to_end(const ml_track *track, ml_holders *holders, ml_map
     if (change.count > 0) ML_TRY(assign(holders, positions, &op));
     if (change.bytes > MOST_BYTES - holders->final_bytes)
       return ml_fail(ML_BAD_INPUT, "the trace has more than 8 PiB live at once");
-    ml_holding_add(&holders->list.items[holders->of_block[op.block]].final, change);
+    holders->list.items[holders->of_block[op.block]].final_bytes += change.bytes;
     holders->final_bytes += change.bytes;
     if (holders->final_bytes <= holders->peak_bytes) continue;
     holders->peak_bytes = holders->final_bytes;
@@ -53,7 +53,7 @@ static void count_to_peak(const ml_track *track, ml_holders *holders, size_t ste
     ml_op op = step_at(track, step);
     ml_holding change = ml_change_by(&op);
     if (change.count)
-      ml_holding_add(&holders->list.items[holders->of_block[op.block]].peak, change);
+      holders->list.items[holders->of_block[op.block]].peak_bytes += change.bytes;
   }
 }
 

@@ -13,7 +13,7 @@ typedef struct ml_holding {
 
 typedef struct ml_tally {
   uint32_t stack, label;
-  ml_holding peak, final; /* The peak is the first time that it is reached. */
+  int64_t peak_bytes, final_bytes; /* The peak is the first time that it is reached. */
 } ml_tally;
 
 typedef struct ml_holders {
@@ -34,11 +34,6 @@ static inline bool ml_begins_block(const ml_op *op) {
 static inline ml_holding ml_change_by(const ml_op *op) {
   int64_t count = ml_begins_block(op) - (op->kind == ML_OP_FREE);
   return (ml_holding){count * (int64_t)op->size, count};
-}
-
-static inline void ml_holding_add(ml_holding *holding, ml_holding change) {
-  holding->bytes += change.bytes;
-  holding->count += change.count;
 }
 
 #endif

@@ -34,10 +34,11 @@ function module.info(trace)
   return facts(trace).info
 end
 
+---Whether a GPU is the likelier to be asked about: it failed, or else was busier.
 ---@param a memlab.TrackInfo
 ---@param b memlab.TrackInfo
 ---@return boolean
-local function matters_more(a, b)
+function module.matters_more(a, b)
   if (a.ooms > 0) ~= (b.ooms > 0) then
     return a.ooms > 0
   elseif a.allocs ~= b.allocs then
@@ -56,7 +57,7 @@ function module.find_track(op, trace, gpu)
   local devices, best, indices = facts(trace).info.devices, nil, {}
   for track, device in ipairs(devices) do
     indices[track] = device.index
-    if device.index == gpu or gpu == nil and (not best or matters_more(device, devices[best])) then
+    if device.index == gpu or gpu == nil and (not best or module.matters_more(device, devices[best])) then
       best = track
     end
   end

@@ -1,0 +1,174 @@
+-- The result of `diff`, for a terminal.
+local ml = require "memlab"
+local text = require "memlab.text"
+
+local HOLDERS_SHOWN = 10
+
+local FIGURES = { "peak_requested_bytes", "peak_reserved_bytes", "final_requested_bytes" }
+
+local STARTS = {
+  recorded = "as recorded",
+  layout = "from the recorded layout",
+  empty = "from an empty cache",
+}
+
+local GATES = {
+  requested = "the peak of requested bytes changed by %s",
+  reserved = "the peak of reserved bytes changed by %s",
+  ["end"] = "what is live at the end changed by %s",
+  iteration = "each iteration adds %s",
+}
+
+---@param bytes integer?
+---@return string
+local function size(bytes)
+  return bytes and ml.format_size(bytes) or "unknown"
+end
+
+---@param bytes integer
+---@return string
+local function signed(bytes)
+  return (bytes > 0 and "+" or bytes < 0 and "-" or "") .. ml.format_size(math.abs(bytes))
+end
+
+---Two sizes that round alike may still be either side of a budget.
+---@param bytes integer
+---@param shown string
+---@return string
+local function exactly(bytes, shown)
+  return math.abs(bytes) < 1024 and shown or ("%s (%s bytes)"):format(shown, text.number(bytes))
+end
+
+---@param label string
+---@param side memlab.DiffSide
+---@return string
+local function title(label, side)
+  local is_saved = side.kind ~= "script" and side.kind ~= "recording"
+  local facts = { (is_saved and "saved " or "") .. side.kind }
+  facts[#facts + 1] = side.gpu and "GPU " .. side.gpu
+  facts[#facts + 1] = side.policy and side.policy .. " policy"
+  facts[#facts + 1] = side.options ~= "" and side.options or nil
+  facts[#facts + 1] = side.start and "reserved bytes " .. STARTS[side.start]
+  facts[#facts + 1] = side.ooms > 0 and "ran out of memory" or side.error and "stopped early"
+  return text.printable(("%s%s (%s)"):format(label, side.name, table.concat(facts, "; ")))
+end
+
+---@param result memlab.Diff
+---@return string
+local function figures(result)
+  local rows = { result.before and { "", "A", "B", "change" } }
+  for _, name in ipairs(FIGURES) do
+    local figure = result[name]
+    local row = { name, result.before and size(figure.before) or size(figure.after) }
+    row[3] = result.before and size(figure.after)
+    row[4] = figure.change and signed(figure.change)
+    if figure.change and figure.change ~= 0 and figure.before > 0 then
+      row[5] = ("%+.1f%%"):format(100 * figure.change / figure.before)
+    end
+    rows[#rows + 1] = row
+  end
+  local titles = result.before and title("A: ", result.before) .. "\n" .. title("B: ", result.after)
+  return (titles or title("", result.after)) .. "\n" .. text.columns("lrrrr", rows)
+end
+
+---The first holders, and one that stands for the rest.
+---@generic T: table
+---@param holders T[]
+---@param fields string[]
+---@return T[]
+local function abridged(holders, fields)
+  if #holders <= HOLDERS_SHOWN + 1 then
+    return holders
+  end
+  local shown, rest = { unpack(holders, 1, HOLDERS_SHOWN) }, {}
+  for _, field in ipairs(fields) do
+    for rank = HOLDERS_SHOWN + 1, #holders do
+      rest[field] = (rest[field] or 0) + holders[rank][field]
+    end
+  end
+  rest.name = text.count(#holders - HOLDERS_SHOWN, "other")
+  shown[#shown + 1] = rest
+  return shown
+end
+
+---@param holders memlab.HolderChange[]?
+---@param moment string
+---@param by string
+---@return string?
+local function changes(holders, moment, by)
+  local changed, rows = {}, { { "change", "A", "B", by == "site" and "call site" or "tag" } }
+  for _, holder in ipairs(holders or {}) do
+    changed[#changed + 1] = holder.change ~= 0 and holder or nil
+  end
+  for _, holder in ipairs(abridged(changed, { "before", "after", "change" })) do
+    local was = holder.before_site and holder.before_site.line ~= holder.site.line
+    local name = holder.name .. (was and (" (was line %d)"):format(holder.before_site.line) or "")
+    rows[#rows + 1] =
+      { signed(holder.change), size(holder.before), size(holder.after), text.printable(name) }
+  end
+  return changed[1] and ("Changed %s\n%s"):format(moment, text.columns("rrrl", rows))
+end
+
+---@param growth memlab.Growth
+---@return string
+local function iterations(growth)
+  local markers = { reset = "by resets of the peaks", requests = "by the requests' repetition" }
+  local marker = markers[growth.marker] or ("by the scope '%s'"):format(text.printable(growth.scope))
+  return ("%s, %s"):format(text.count(growth.iterations, "iteration"), marker)
+end
+
+---@param growth memlab.Growth
+---@param whose string
+---@return string
+local function trend(growth, whose)
+  if growth.verdict == "unknown" then
+    local found = growth.marker and iterations(growth) or "none was found"
+    return ("Too few iterations%s to tell whether memory grows: %s. It takes 4 whole ones."):format(whose, found)
+  elseif growth.verdict == "steady" then
+    local drift = (" Over the last %d, live bytes changed by %s."):format(growth.judged, signed(growth.change_bytes))
+    return ("Nothing grows with every iteration%s (%s).%s"):format(whose, iterations(growth), growth.change_bytes ~= 0 and drift or "")
+  end
+  local rows = {}
+  for rank, holder in ipairs(abridged(growth.holders, { "bytes_per_iteration" })) do
+    rows[rank] = { signed(holder.bytes_per_iteration), text.printable(holder.name) }
+  end
+  local heading = "Memory grows by %s with every iteration%s (%s)\n%s"
+  return heading:format(size(growth.bytes_per_iteration), whose, iterations(growth), text.columns("rl", rows))
+end
+
+---@param budget memlab.BudgetResult
+---@return string
+local function verdict(budget)
+  local growth, allowed = budget.growth_bytes, budget.allowed_bytes
+  if budget.doubt and growth <= allowed then
+    return text.printable(("The gate fails: %s."):format(budget.doubt))
+  end
+  return ("%s budget: %s, and %s is allowed."):format(
+    budget.passed and "Within" or "Over",
+    GATES[budget.gate]:format(exactly(growth, signed(growth))),
+    exactly(allowed, size(allowed))
+  )
+end
+
+---@param result memlab.Diff
+---@return string
+return function(result)
+  local sections = { figures(result) }
+  local function add(section)
+    sections[#sections + 1] = section or nil
+  end
+  add(changes(result.holders, "at the peak of requested bytes", result.by))
+  add(changes(result.explained_holders, "at the moments that were explained", result.by))
+  if result.budget and result.budget.gate == "end" then
+    add(changes(result.final_holders, "at the end", result.by))
+  end
+  add(result.growth and trend(result.growth, result.before and " of B" or ""))
+  local notes = {}
+  for i, note in ipairs(result.notes) do
+    notes[i] = text.printable(note)
+  end
+  add(notes[1] and table.concat(notes, "\n"))
+  add(result.saved and ("Wrote %s."):format(text.printable(result.saved)))
+  add(result.budget and verdict(result.budget))
+  return table.concat(sections, "\n\n") .. "\n"
+end

@@ -1,0 +1,72 @@
+---@meta
+-- What `ml.diff` takes and gives.
+
+---A trace; the path of a recording, a script or a saved result; or a result itself.
+---@alias memlab.DiffInput memlab.Trace|string|table
+
+---@class memlab.DiffSettings: memlab.JobSettings
+---@field by string? "site" or "tag". Default: by site, if both inputs have stacks.
+---@field budget memlab.Size? Or a percentage, such as "5%".
+---@field gate string? "requested", "reserved", "end" or "iteration".
+---@field allow_ooms boolean? Lets an input with failed requests pass the gate.
+---@field save string? A .json file that gets the last input as a baseline.
+
+---@class memlab.DiffSide
+---@field name string
+---@field kind string "recording", "script", "baseline", "run", "replay", "info" or "explain".
+---@field gpu integer?
+---@field start string? Of its reserved bytes: "recorded", "layout" or "empty".
+---@field policy string?
+---@field options string?
+---@field ooms integer
+---@field error string? Why a saved run stopped early.
+---@field has_events boolean
+---@field is_empty boolean
+
+---A key is nil where an input lacks the figure.
+---@class memlab.Change
+---@field before integer?
+---@field after integer?
+---@field change integer?
+
+---@class memlab.HolderChange: memlab.Origin
+---@field before_site memlab.Frame? Where it was, if it has moved.
+---@field before integer
+---@field after integer
+---@field change integer
+
+---@class memlab.Grower: memlab.Origin
+---@field bytes_per_iteration integer
+
+---@class memlab.Growth
+---@field verdict string "growing", "steady", or "unknown" with too few iterations.
+---@field marker string? What shows the iterations: "scope", "reset" or "requests".
+---@field scope string? That scope's name.
+---@field iterations integer
+---@field judged integer The last so many.
+---@field change_bytes integer Of all that is live, over those.
+---@field bytes_per_iteration integer
+---@field holders memlab.Grower[]
+
+---@class memlab.BudgetResult
+---@field gate string
+---@field growth_bytes integer
+---@field allowed_bytes integer
+---@field passed boolean
+---@field doubt string? Why it fails whatever the growth.
+
+---@class memlab.Diff
+---@field before memlab.DiffSide? Nil with one input.
+---@field after memlab.DiffSide
+---@field peak_requested_bytes memlab.Change
+---@field peak_reserved_bytes memlab.Change
+---@field final_requested_bytes memlab.Change
+---@field by string
+---@field holders memlab.HolderChange[]? At the peak of requested bytes.
+---@field final_holders memlab.HolderChange[]?
+---@field explained_holders memlab.HolderChange[]? Between two results of `explain`.
+---@field growth memlab.Growth? Of the last input, unless it is a saved result.
+---@field budget memlab.BudgetResult?
+---@field saved string?
+---@field notes string[] What limits the comparison.
+---@field warnings string[] About the files and the settings.

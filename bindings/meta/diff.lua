@@ -1,0 +1,24 @@
+---@meta
+-- bindings/native/growth.c
+
+---What the blocks of one stack and one tag hold.
+---@class memlab.Tally
+---@field stack integer
+---@field tag string?
+---@field peak_bytes integer
+---@field final_bytes integer
+---@field bytes_per_iteration integer?
+
+---@class memlab.Survey
+---@field peak_bytes integer
+---@field final_bytes integer
+---@field tallies memlab.Tally[]
+---@field growth memlab.Growth Without its holders and their sum.
+---@field has_numbered_scopes boolean Whether the iterations' names differ in their digits.
+
+---@class memlab.InternalDiff
+---@field survey fun(trace: memlab.Trace, track: integer): memlab.Survey
+---@field read_if_json fun(path: string): string? The file as UTF-8, if it starts as an object does.
+
+---@class memlab.Internal
+---@field diff memlab.InternalDiff
