@@ -15,8 +15,9 @@ typedef struct record {
   size_t byte_rises, count_rises; /* Iterations in which each rose. */
   int64_t last_rise;
   bool has_unequal_rises;
-  int64_t bytes, bytes_afterwards; /* Its change over them all, and from then to the end. */
-  int64_t kept_bytes;              /* Requested before the last of them, and live after it. */
+  int64_t bytes;             /* Its change over them all. */
+  int64_t kept_bytes;        /* Requested before the last of them, and live after it. */
+  int64_t bytes_kept_to_end; /* Of those, at the end of the track. */
 } record;
 
 typedef struct trial {
@@ -74,21 +75,15 @@ static void count_iterations(trial *t) {
 /* Blocks are numbered in order of their requests, so those of some iterations are a range. */
 static void count_kept(const trial *t) {
   uint32_t first = ML_NO_BLOCK, last = 0;
-  for (size_t i = t->ends[0]; i < t->ends[t->judged]; i++) {
+  for (size_t i = t->ends[0]; i < t->track->ops.count; i++) {
     const ml_op *op = &t->track->ops.items[i];
     if (ml_begins_block(op) && i < t->ends[t->judged - 1]) {
       first = (uint32_t)ml_min(first, op->block);
       last = op->block;
     }
-    if (op->block >= first && op->block <= last)
-      record_of(t, op)->kept_bytes += ml_change_by(op).bytes;
-  }
-}
-
-static void count_afterwards(const trial *t) {
-  for (size_t i = t->ends[t->judged]; i < t->track->ops.count; i++) {
-    const ml_op *op = &t->track->ops.items[i];
-    if (ml_change_by(op).count) record_of(t, op)->bytes_afterwards += ml_change_by(op).bytes;
+    if (op->block < first || op->block > last) continue;
+    record_of(t, op)->bytes_kept_to_end += ml_change_by(op).bytes;
+    if (i < t->ends[t->judged]) record_of(t, op)->kept_bytes += ml_change_by(op).bytes;
   }
 }
 
@@ -107,7 +102,7 @@ static int64_t rate_of(const record *r, size_t judged) {
 /* Activations pile up layer by layer too, and are then given back. Steps that the program declared
  * are no layers, so there a clean-up at the end hides nothing. */
 static bool is_given_back(const record *r, const ml_iterations *iterations) {
-  return !iterations->is_declared && r->bytes_afterwards < 0 && r->bytes + r->bytes_afterwards <= 0;
+  return !iterations->is_declared && r->kept_bytes > 0 && r->bytes_kept_to_end == 0;
 }
 
 static ml_status run_trial(trial *t, ml_growth *growth) {
@@ -117,7 +112,6 @@ static ml_status run_trial(trial *t, ml_growth *growth) {
   /* Memory that only changes hands, as from activations to gradients, does not grow. */
   if (t->total.bytes <= 0 && (t->total.count <= 0 || t->falls == t->judged)) return ML_OK;
   count_kept(t);
-  count_afterwards(t);
   for (uint32_t holder = 0; holder < t->holders->list.count; holder++) {
     int64_t rate = rate_of(&t->records[holder], t->judged);
     if (rate <= 0 || is_given_back(&t->records[holder], &growth->iterations)) continue;

@@ -19,8 +19,8 @@ typedef struct ml_grower {
 typedef struct ml_growth {
   ml_trend trend;
   ml_iterations iterations;
-  size_t judged;        /* The last so many iterations. */
-  int64_t change_bytes; /* Of all that is live, over those. */
+  size_t judged;               /* The last so many iterations. */
+  int64_t change_bytes;        /* Of all that is live, over those. */
   ML_ARRAY(ml_grower) growers; /* In the holders' order. */
 } ml_growth;
 

@@ -52,8 +52,7 @@ static void count_to_peak(const ml_track *track, ml_holders *holders, size_t ste
   for (size_t step = 0; step < steps; step++) {
     ml_op op = step_at(track, step);
     ml_holding change = ml_change_by(&op);
-    if (change.count)
-      holders->list.items[holders->of_block[op.block]].peak_bytes += change.bytes;
+    if (change.count) holders->list.items[holders->of_block[op.block]].peak_bytes += change.bytes;
   }
 }
 

@@ -12,7 +12,15 @@ local function at_sites(...)
   local lines = {}
   for i, holder in ipairs { ... } do
     local frame, size = holder:match "^(.*) (%d+)$"
-    lines[i] = ("frame %d %s\nstack %d %d\na %d %sM 0 stack=%d\n"):format(i, frame, i, i, i, size, i)
+    lines[i] = ("frame %d %s\nstack %d %d\na %d %sM 0 stack=%d\n"):format(
+      i,
+      frame,
+      i,
+      i,
+      i,
+      size,
+      i
+    )
   end
   return sketch(table.concat(lines))
 end
@@ -36,7 +44,10 @@ describe("ml.diff", function()
     assert.same(peak, result.peak_requested_bytes)
     has({ before = 10 * MiB, after = 13 * MiB }, result.final_requested_bytes)
     assert.same({ "logits", "mask", "weights", "(untagged)" }, api.column(result.holders, "name"))
-    assert.same({ logits = 10, mask = -4, weights = 2, ["(untagged)"] = 1 }, changed(result.holders))
+    assert.same(
+      { logits = 10, mask = -4, weights = 2, ["(untagged)"] = 1 },
+      changed(result.holders)
+    )
     assert.same({ weights = 2, ["(untagged)"] = 1 }, changed(result.final_holders))
   end)
 

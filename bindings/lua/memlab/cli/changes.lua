@@ -113,7 +113,8 @@ end
 ---@return string
 local function iterations(growth)
   local markers = { reset = "by resets of the peaks", requests = "by the requests' repetition" }
-  local marker = markers[growth.marker] or ("by the scope '%s'"):format(text.printable(growth.scope))
+  local marker = markers[growth.marker]
+    or ("by the scope '%s'"):format(text.printable(growth.scope))
   return ("%s, %s"):format(text.count(growth.iterations, "iteration"), marker)
 end
 
@@ -123,17 +124,32 @@ end
 local function trend(growth, whose)
   if growth.verdict == "unknown" then
     local found = growth.marker and iterations(growth) or "none was found"
-    return ("Too few iterations%s to tell whether memory grows: %s. It takes 4 whole ones."):format(whose, found)
+    return ("Too few iterations%s to tell whether memory grows: %s. It takes 4 whole ones."):format(
+      whose,
+      found
+    )
   elseif growth.verdict == "steady" then
-    local drift = (" Over the last %d, live bytes changed by %s."):format(growth.judged, signed(growth.change_bytes))
-    return ("Nothing grows with every iteration%s (%s).%s"):format(whose, iterations(growth), growth.change_bytes ~= 0 and drift or "")
+    local drift = (" Over the last %d, live bytes changed by %s."):format(
+      growth.judged,
+      signed(growth.change_bytes)
+    )
+    return ("Nothing grows with every iteration%s (%s).%s"):format(
+      whose,
+      iterations(growth),
+      growth.change_bytes ~= 0 and drift or ""
+    )
   end
   local rows = {}
   for rank, holder in ipairs(abridged(growth.holders, { "bytes_per_iteration" })) do
     rows[rank] = { signed(holder.bytes_per_iteration), text.printable(holder.name) }
   end
   local heading = "Memory grows by %s with every iteration%s (%s)\n%s"
-  return heading:format(size(growth.bytes_per_iteration), whose, iterations(growth), text.columns("rl", rows))
+  return heading:format(
+    size(growth.bytes_per_iteration),
+    whose,
+    iterations(growth),
+    text.columns("rl", rows)
+  )
 end
 
 ---@param budget memlab.BudgetResult

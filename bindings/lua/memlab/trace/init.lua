@@ -57,7 +57,10 @@ function module.find_track(op, trace, gpu)
   local devices, best, indices = facts(trace).info.devices, nil, {}
   for track, device in ipairs(devices) do
     indices[track] = device.index
-    if device.index == gpu or gpu == nil and (not best or module.matters_more(device, devices[best])) then
+    if
+      device.index == gpu
+      or gpu == nil and (not best or module.matters_more(device, devices[best]))
+    then
       best = track
     end
   end

@@ -35,7 +35,11 @@ end
 ---@param after integer?
 ---@return memlab.Change
 local function change_of(before, after)
-  return tables.as_object { before = before, after = after, change = before and after and after - before }
+  return tables.as_object {
+    before = before,
+    after = after,
+    change = before and after and after - before,
+  }
 end
 
 ---@param side memlab.Side
@@ -141,7 +145,11 @@ local function note_differences(result, note)
     if before.policy and after.policy and before.policy ~= after.policy then
       note("The reserved bytes are under two policies, %s and %s.", before.policy, after.policy)
     elseif before.options and after.options and before.options ~= after.options then
-      note("The reserved bytes are under two settings, '%s' and '%s'.", before.options, after.options)
+      note(
+        "The reserved bytes are under two settings, '%s' and '%s'.",
+        before.options,
+        after.options
+      )
     end
   end
 end
@@ -180,7 +188,8 @@ return function(before, after, by)
     notes = notes,
     warnings = {},
   }
-  result.growth = growth_of(after, by ~= "tag" and holders.any_has(after, "site") and "site" or "tag")
+  result.growth =
+    growth_of(after, by ~= "tag" and holders.any_has(after, "site") and "site" or "tag")
 
   for _, side in ipairs(before and { before, after } or { after }) do
     note_limits(side, note)

@@ -119,7 +119,8 @@ function holders.growers(side, by)
   end
   return ranked(rows, "bytes_per_iteration", function(row)
     return row.bytes_per_iteration > 0
-  end), total
+  end),
+    total
 end
 
 return holders

@@ -75,9 +75,10 @@ end
 ---@param result memlab.SavedValue
 ---@return table
 local function read_explanation(result)
+  local fits = result:at("verdict"):as "string" == "fits"
   return {
     gpu = result:opt_whole "index",
-    ooms = result:at("verdict"):as "string" == "fits" and 0 or 1,
+    ooms = math.max(result:opt_whole "ooms" or 0, fits and 0 or 1),
     requested = { live = { peak = result:whole "peak_requested_bytes" } },
     reserved = { [start_of(result)] = reserved_of(result, result:whole "peak_reserved_bytes") },
     holders = result:at("holders"):map(read_holder),

@@ -16,7 +16,10 @@ Value.__index = Value
 ---@return memlab.SavedValue
 function Value.new(value, name, path)
   local is_null = value ~= value
-  return setmetatable({ value = not is_null and value or nil, name = name, path = path or "" }, Value)
+  return setmetatable(
+    { value = not is_null and value or nil, name = name, path = path or "" },
+    Value
+  )
 end
 
 ---@param expected string
@@ -68,7 +71,11 @@ end
 function Value:opt_frame(key)
   local frame = self:at(key)
   return frame.value
-    and { file = frame:at("file"):as "string", name = frame:at("name"):as "string", line = frame:whole "line" }
+    and {
+      file = frame:at("file"):as "string",
+      name = frame:at("name"):as "string",
+      line = frame:whole "line",
+    }
 end
 
 ---What `read` makes of each entry of a list or an object, in order.
