@@ -89,7 +89,7 @@ static ml_status survey(cursor c, candidates *all, ml_map *numbers) {
   place at;
   for (uint64_t signature; next_request(&c, &at, &signature);) {
     uint32_t number = ml_map_get(numbers, signature);
-    if (number == ML_MAP_NONE) {
+    if (number >= all->count) {
       number = (uint32_t)all->count;
       ML_TRY(ml_array_reserve(all, 1));
       ML_TRY(ml_map_put(numbers, signature, number));

@@ -55,11 +55,11 @@ static uint64_t hash_stem(const char *name) {
 
 static ml_status find_family(census *c, uint32_t name, uint32_t *number) {
   *number = ml_map_get(&c->by_name, name);
-  if (*number != ML_MAP_NONE) return ML_OK;
+  if (*number < c->families.count) return ML_OK;
   const char *text = ml_trace_text(c->trace, name);
   uint64_t stem = hash_stem(text);
   *number = ml_map_get(&c->by_stem, stem);
-  if (*number == ML_MAP_NONE) {
+  if (*number >= c->families.count) {
     *number = (uint32_t)c->families.count;
     bool is_step = names_a_step(text);
     family first = {

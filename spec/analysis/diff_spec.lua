@@ -99,10 +99,12 @@ describe("ml.diff", function()
     it("but not a line that is gone with a new one, or across functions", function()
       local before = { "m.py 10 f 1", "m.py 20 f 2", "m.py 30 f 3", "m.py 50 g 5" }
       local after = { "m.py 10 f 1", "m.py 30 f 3", "m.py 40 f 4", "m.py 50 h 5" }
-      assert.same(
-        { ["m.py:20 in f"] = -2, ["m.py:40 in f"] = 4, ["m.py:50 in g"] = -5, ["m.py:50 in h"] = 5 },
-        changes(before, after)
-      )
+      assert.same({
+        ["m.py:20 in f"] = -2,
+        ["m.py:40 in f"] = 4,
+        ["m.py:50 in g"] = -5,
+        ["m.py:50 in h"] = 5,
+      }, changes(before, after))
     end)
   end)
 
@@ -147,6 +149,24 @@ describe("ml.diff", function()
       local reserved = { budget = 0, gate = "reserved" }
       api.fails("A has no peak_reserved_bytes", ml.diff, ml.info(trace), trace, reserved)
     end)
+  end)
+
+  it("compares the holders of two explanations, which are not those of the peak", function()
+    local function explanation(line, mebibytes)
+      local site = { file = "m.py", line = line, name = "f" }
+      return {
+        verdict = "fits",
+        peak_requested_bytes = 50 * MiB,
+        peak_reserved_bytes = 60 * MiB,
+        holders = { { site = site, bytes = mebibytes * MiB } },
+      }
+    end
+    local result = ml.diff(explanation(3, 20), explanation(5, 30), { capacity = "1GiB" })
+    assert.same({ ["m.py:5 in f"] = 10 }, changed(result.explained_holders))
+    assert.is_nil(result.holders)
+    api.contains(result.warnings[1], "settings do nothing")
+    local at_peak = ml.diff(explanation(3, 50), at_sites "m.py 4 f 51")
+    assert.same({ ["m.py:4 in f"] = 1 }, changed(at_peak.holders))
   end)
 
   it("names what is wrong in a result", function()

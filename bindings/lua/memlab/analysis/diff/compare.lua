@@ -116,8 +116,9 @@ end
 ---@param after memlab.Side
 ---@param note memlab.Note
 local function add_holders(result, before, after, note)
-  local sides, lacking = { before, after }, nil
-  result.holders, lacking = break_down(sides, result.by, "peak_bytes", result.peak_requested_bytes)
+  local sides = { before, after }
+  local at_peak, lacking = break_down(sides, result.by, "peak_bytes", result.peak_requested_bytes)
+  result.holders = at_peak
   result.final_holders = break_down(sides, result.by, "final_bytes", result.final_requested_bytes)
   if lacking and before.kind == "explain" and after.kind == "explain" then
     result.explained_holders = holders.changes(before, after, result.by, "peak_bytes")

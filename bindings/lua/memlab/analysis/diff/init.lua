@@ -9,7 +9,8 @@ local read_side = require "memlab.analysis.diff.side"
 local saved = require "memlab.analysis.diff.saved"
 local tables = require "memlab.tables"
 
-local JOB_KEYS = { "gpu", "from_empty", "params", "threads", unpack(commands.POOL_KEYS) }
+local REPLAY_KEYS = { "from_empty", "params", unpack(commands.POOL_KEYS) }
+local JOB_KEYS = { "gpu", "threads", unpack(REPLAY_KEYS) }
 local KEYS = { "by", "budget", "gate", "allow_ooms", "save", unpack(JOB_KEYS) }
 
 ---@param given memlab.DiffSettings
@@ -58,6 +59,10 @@ return function(first, second, given)
   local result = compare(before, after, given.by)
   if not is_pair and not result.growth and not given.save then
     errors.raise("diff", "%s is a saved result, so it needs a second input", after.name)
+  end
+  local has_job = after.growth or before and before.growth
+  if not has_job and next(tables.pick(given, REPLAY_KEYS)) then
+    table.insert(result.warnings, "settings do nothing here, since a saved result is not replayed")
   end
   result.budget = chosen_budget and budget.judge(chosen_budget, result)
   if given.save then

@@ -141,6 +141,8 @@ local function read_file(path, name, given)
   local value, fault = json.decode(text)
   if fault then
     errors.raise("diff", "%s is not valid JSON: %s", name, fault)
+  elseif value.traceEvents then -- A profiler's. The loader says what to record instead.
+    return read_job(path, name, given)
   end
   return saved.read(value, name, given.gpu)
 end
