@@ -218,6 +218,7 @@ describe("memlab diff", function()
     for kind, command in pairs {
       run = "run job.lua --json >old.json",
       replay = "replay job.lua --json >old.json",
+      explain = "explain job.lua --json >old.json",
       info = "info job.lua --json >old.json",
       baseline = "diff job.lua --save old.json",
     } do
@@ -225,7 +226,7 @@ describe("memlab diff", function()
       local result = json("memlab diff old.json job.lua --arg mib=25 --budget 4MiB", 1)
       assert.equal(kind, result.before.kind)
       has({ before = 30 * MiB, change = 5 * MiB }, result.peak_requested_bytes)
-      has({ change = 0 }, result.final_requested_bytes)
+      assert.equal(kind ~= "explain" and 0 or nil, result.final_requested_bytes.change)
       if kind == "info" then
         api.contains(table.concat(result.notes), "no peak_reserved_bytes", "does not say who held")
       else

@@ -2,6 +2,7 @@
 local matching = require "memlab.analysis.diff.matching"
 local native = require "memlab.native"
 local sites = require "memlab.analysis.sites"
+local tables = require "memlab.tables"
 
 local holders = {}
 
@@ -113,9 +114,9 @@ function holders.growers(side, by)
   local rows, total = {}, 0
   for _, holder in ipairs(side.holders) do
     local key, group = group_of(holder, by)
-    local row, rate = rows[key] or group, holder.bytes_per_iteration or 0
-    rows[key], total = row, total + rate
-    row.bytes_per_iteration = (row.bytes_per_iteration or 0) + rate
+    local rate = holder.bytes_per_iteration or 0
+    rows[key] = rows[key] or tables.copy(group, { bytes_per_iteration = 0 })
+    rows[key].bytes_per_iteration, total = rows[key].bytes_per_iteration + rate, total + rate
   end
   return ranked(rows, "bytes_per_iteration", function(row)
     return row.bytes_per_iteration > 0

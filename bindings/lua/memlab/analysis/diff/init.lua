@@ -54,7 +54,7 @@ return function(first, second, given)
   local chosen_budget = budget.read(given, is_pair)
 
   local before = is_pair and read_side(first, "A", job_settings) or nil
-  local after = is_pair and read_side(second, "B", job_settings)
+  local after = second ~= nil and read_side(second, "B", job_settings)
     or read_side(first, "A", job_settings)
   local result = compare(before, after, given.by)
   if not is_pair and not result.growth and not given.save then

@@ -124,7 +124,7 @@ local function read_job(source, name, given)
     errors.raise("diff", "%s: %s", name, job:match "diff: (.*)" or job)
   elseif not is_open then
     error(job, 0)
-  end
+  end ---@cast job memlab.Job
   job.name = name
   return jobs.using(job, side_of_job)
 end

@@ -80,7 +80,7 @@ end
 
 ---What `read` makes of each entry of a list or an object, in order.
 ---@generic T
----@param read fun(entry: memlab.SavedValue, key: any): T
+---@param read fun(entry: memlab.SavedValue, key: any): T?
 ---@return T[]
 function Value:map(read)
   local results = {}
