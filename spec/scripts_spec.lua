@@ -390,11 +390,27 @@ script("model_check.lua", function(run)
   end)
 end)
 
+describe("scripts/batch_sizes.yaml", function()
+  described["batch_sizes.yaml"] = true
+
+  it("finds that checkpointing lets the largest batch fit the smallest card", function()
+    local rows, fits_t4 = ml.sweep("scripts/batch_sizes.yaml", { journal = false }).results, {}
+    assert.equal(3 * 2 * 2 * 2, #rows)
+    for _, row in ipairs(rows) do
+      assert.is_nil(row.error)
+      if row.card == "t4" and row.options == "" and row.params.batch == 32 then
+        fits_t4[row.params.checkpoint] = row.fits
+      end
+    end
+    assert.same({ [false] = false, [true] = true }, fits_t4)
+  end)
+end)
+
 describe("the scripts", function()
   it("each have a spec here", function()
     local found = {}
     for name in lfs.dir "scripts" do
-      found[name] = name:find "%.lua$" and true
+      found[name] = name:find "^[^.]" and true
     end
     assert.same(described, found)
   end)

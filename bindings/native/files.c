@@ -1,4 +1,12 @@
-/* Files that appear whole or not at all. */
+/* Files: writing them whole, finding them, telling whether they have changed, and CSV's quoting. */
+#include <csv.h>
+#include <glob.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <zlib.h>
+
 #include "core/output_file.h"
 #include "native/binding.h"
 
@@ -21,8 +29,63 @@ static int check_output(lua_State *L) {
   return 0;
 }
 
+static int compare_versions(const void *left, const void *right) {
+  return strverscmp(*(char *const *)left, *(char *const *)right);
+}
+
+/* In an order that no locale changes, and in which rank2 comes before rank10. */
+static int find_files(lua_State *L) {
+  const char *pattern = mlua_check_text(L, 1, "the pattern");
+  lua_newtable(L);
+  glob_t found;
+  int status = glob(pattern, GLOB_NOSORT, NULL, &found);
+  if (status == 0) {
+    qsort((void *)found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_versions);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+      lua_pushstring(L, found.gl_pathv[i]);
+      mlua_append(L);
+    }
+  }
+  globfree(&found);
+  if (status == GLOB_NOSPACE) mlua_raise(L, "out of memory");
+  return 1;
+}
+
+/* The time is that of the last change of status, which no program can set back. */
+static int file_stamp(lua_State *L) {
+  struct stat file;
+  if (stat(mlua_check_text(L, 1, "the path"), &file) != 0 || !S_ISREG(file.st_mode)) return 0;
+  char stamp[sizeof "18446744073709551615 " * 4];
+  snprintf(stamp, sizeof stamp, "%ju %jd %jd.%09ld", (uintmax_t)file.st_ino, (intmax_t)file.st_size,
+           (intmax_t)file.st_ctim.tv_sec, file.st_ctim.tv_nsec);
+  lua_pushstring(L, stamp);
+  return 1;
+}
+
+static int checksum(lua_State *L) {
+  size_t length;
+  const char *text = luaL_checklstring(L, 1, &length);
+  lua_pushnumber(L, (double)crc32_z(0, (const Bytef *)text, length));
+  return 1;
+}
+
+static int csv_quote(lua_State *L) {
+  size_t length;
+  const char *text = luaL_checklstring(L, 1, &length);
+  size_t quoted_length = csv_write(NULL, 0, text, length);
+  char *quoted = lua_newuserdata(L, quoted_length);
+  csv_write(quoted, quoted_length, text, length);
+  lua_pushlstring(L, quoted, quoted_length);
+  return 1;
+}
+
 void mlua_add_files(lua_State *L) {
-  static const mlua_function internal[] = {
-      {"write_file", write_file}, {"check_output", check_output}, {0}};
+  static const mlua_function internal[] = {{"write_file", write_file},
+                                           {"check_output", check_output},
+                                           {"find_files", find_files},
+                                           {"file_stamp", file_stamp},
+                                           {"checksum", checksum},
+                                           {"csv_quote", csv_quote},
+                                           {0}};
   mlua_add_functions(L, "internal", internal);
 }

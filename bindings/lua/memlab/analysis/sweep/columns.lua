@@ -1,0 +1,90 @@
+-- A sweep's rows as columns, one for each setting, figure, parameter and result.
+local tables = require "memlab.tables"
+
+---@class memlab.SweepColumn
+---@field title string Unlike any other's.
+---@field name string Of the field, parameter or result.
+---@field group "params"|"results"|nil
+---@field value fun(row: memlab.SweepRow): any
+
+local FIELDS = {
+  "gpu",
+  "policy",
+  "options",
+  "card",
+  "capacity_bytes",
+  "capacity_is_estimated",
+  "limit_bytes",
+  "overhead_bytes",
+  "fraction",
+  "start",
+  "fits",
+  "peak_reserved_bytes",
+  "peak_requested_bytes",
+  "driver_allocs",
+  "driver_frees",
+  "retries",
+  "ooms",
+}
+
+---@param name string
+---@return memlab.SweepColumn
+local function field(name)
+  return {
+    title = name,
+    name = name,
+    value = function(row)
+      return row[name]
+    end,
+  }
+end
+
+---@param row memlab.SweepRow
+---@return string?
+local function error_of(row)
+  return row.error and row.error.message
+end
+
+---@param columns memlab.SweepColumn[]
+---@param rows memlab.SweepRow[]
+---@param group "params"|"results"
+---@param taken table<string, true> Titles. One that collides gets its group's name in front.
+local function add_group(columns, rows, group, taken)
+  local names = {}
+  for _, row in ipairs(rows) do
+    for name in pairs(row[group]) do
+      names[name] = true
+    end
+  end
+  for _, name in ipairs(tables.sorted_keys(names)) do
+    local title = name
+    while taken[title] or title ~= name and names[title] do
+      title = group .. "." .. title
+    end
+    taken[title] = true
+    columns[#columns + 1] = {
+      title = title,
+      name = name,
+      group = group,
+      value = function(row)
+        return row[group][name]
+      end,
+    }
+  end
+end
+
+---@param rows memlab.SweepRow[]
+---@return memlab.SweepColumn[]
+return function(rows)
+  local columns, taken = { field "workload" }, { workload = true, error = true }
+  for _, name in ipairs(FIELDS) do
+    taken[name] = true
+  end
+  add_group(columns, rows, "params", taken)
+  for _, name in ipairs(FIELDS) do
+    columns[#columns + 1] = field(name)
+  end
+  add_group(columns, rows, "results", taken)
+  columns[#columns + 1] = { title = "error", name = "error", value = error_of }
+  return columns
+end

@@ -1,0 +1,161 @@
+-- `ml.sweep`: every point of a grid, as a row.
+local commands = require "memlab.trace.commands"
+local errors = require "memlab.errors"
+local formats = require "memlab.analysis.sweep.formats"
+local jobs = require "memlab.analysis.job"
+local journals = require "memlab.analysis.sweep.journal"
+local native = require "memlab.native"
+local points = require "memlab.analysis.sweep.points"
+local read_grid = require "memlab.analysis.sweep.grid"
+local runners = require "memlab.analysis.sweep.runner"
+local settings = require "memlab.settings"
+local tables = require "memlab.tables"
+local warn = require "memlab.warnings"
+
+local internal = native.internal
+
+local OTHER_KEYS = { "params", "from_empty", "threads", "output", "journal", "fresh" }
+local WRITERS = { csv = formats.csv, json = formats.json }
+
+---Calls `fn`, and raises its fault as the sweep's own.
+---@generic T
+---@param fn fun(...): T
+---@param ... any
+---@return T
+local function checked(fn, ...)
+  local succeeded, result = pcall(fn, ...)
+  if not succeeded then
+    errors.raise("sweep", "%s", errors.is_usage(result) and result.message or errors.cause(result))
+  end
+  return result
+end
+
+---@param source string|table
+---@param given memlab.SweepSettings
+---@return memlab.Grid
+local function checked_grid(source, given)
+  if type(source) ~= "string" and type(source) ~= "table" then
+    errors.raise("sweep", "the grid must be a path or a table, not %s", tostring(source))
+  end
+  local inherited = commands.pool_settings("sweep", given, unpack(OTHER_KEYS))
+  errors.check_type("sweep", "params", given.params or {}, "table")
+  errors.check_type("sweep", "output", given.output or "", "string")
+  errors.check_type("sweep", "journal", given.journal or "", "string")
+  local alone = tables.pick(inherited, commands.POOL_KEYS)
+  alone.options = alone.policy and alone.options -- The grid checks those that name no policy.
+  local fault = settings.fault(alone)
+  if fault then
+    errors.raise("sweep", "%s", fault)
+  end
+  return checked(read_grid, source, inherited)
+end
+
+---@param path string
+---@param source string|table
+---@param grid memlab.Grid
+---@return fun(sweep: memlab.Sweep): string
+local function checked_writer(path, source, grid)
+  local writer, stamp = WRITERS[path:lower():match "%.(%a+)$"], internal.file_stamp(path)
+  if not writer then
+    errors.raise("sweep", "the name of %s must end in .csv or .json", path)
+  end
+  local is_input = type(source) == "string" and internal.file_stamp(source) == stamp
+  for _, workload in ipairs(grid.workloads) do
+    is_input = is_input or internal.file_stamp(workload.path) == stamp
+  end
+  if stamp and is_input then
+    errors.raise("sweep", "%s is one of the sweep's inputs, and will not be replaced", path)
+  end
+  checked(internal.check_output, path)
+  return writer
+end
+
+---For each of several scripts, the parameters that are not for it, as their first rows show. One
+---that no script declares stays with them all, to be reported.
+---@param grid memlab.Grid
+---@param given memlab.SweepSettings
+---@param runner memlab.SweepRunner
+---@return table<memlab.GridWorkload, table<string, true>>
+local function foreign_params(grid, given, runner)
+  local names, probes, foreign = tables.copy(given.params or {}), {}, {}
+  for _, set in ipairs(grid.params) do
+    names = tables.copy(names, set)
+  end
+  for _, workload in ipairs(next(names) and grid.workloads or {}) do
+    probes[#probes + 1] = workload.is_script and points.of(grid, given, workload, {})[1] or nil
+  end
+  if next(names) and not probes[1] then
+    warn "the parameters have no effect, since no workload is a script"
+  end
+  if #probes < 2 then
+    return foreign
+  end
+
+  runner:run_scripts(probes)
+  for name in pairs(names) do
+    local strangers = {}
+    for _, probe in ipairs(probes) do
+      local declared = probe.figures.declared
+      strangers[#strangers + 1] = declared
+          and not tables.contains(declared, name)
+          and probe.workload
+        or nil
+    end
+    for _, workload in ipairs(#strangers < #probes and strangers or {}) do
+      foreign[workload] = tables.copy(foreign[workload] or {}, { [name] = true })
+    end
+  end
+  return foreign
+end
+
+---@param grid memlab.Grid
+---@param given memlab.SweepSettings
+---@param runner memlab.SweepRunner
+---@param all memlab.Point[] Gets every point in order, even if this is then interrupted.
+local function run(grid, given, runner, all)
+  local foreign, recordings, of_scripts = foreign_params(grid, given, runner), {}, {}
+  for _, workload in ipairs(grid.workloads) do
+    local list = points.of(grid, given, workload, foreign[workload] or {})
+    recordings[#recordings + 1] = not workload.is_script and list or nil
+    for _, point in ipairs(list) do
+      all[#all + 1] = point
+      of_scripts[#of_scripts + 1] = workload.is_script and point or nil
+    end
+  end
+  runner:recall(all)
+  for _, list in ipairs(recordings) do
+    runner:run_recording(list)
+  end
+  runner:run_scripts(of_scripts)
+end
+
+---@param source string|table
+---@param given memlab.SweepSettings?
+---@return memlab.Sweep
+return function(source, given)
+  given = given or {}
+  local grid, threads = checked_grid(source, given), jobs.threads("sweep", given)
+  local writer = given.output and checked_writer(given.output, source, grid)
+  local beside_grid = type(source) == "string" and given.journal == nil and source .. ".journal"
+  local journal = journals.open(given.journal or beside_grid or nil, given.fresh)
+
+  local all, rows = {}, {}
+  local has_finished, problem = pcall(run, grid, given, runners.new(journal, threads), all)
+  journal:close()
+  if not has_finished and not internal.is_interrupted() then
+    error(problem, 0)
+  end
+  for _, point in ipairs(all) do
+    rows[#rows + 1] = point.figures and points.row(point)
+  end
+  if not has_finished then
+    return { results = rows, interrupted = true }
+  end
+
+  local sweep = { results = rows }
+  if writer then
+    checked(internal.write_file, given.output, writer(sweep))
+  end
+  journal:remove()
+  return sweep
+end

@@ -1,0 +1,98 @@
+-- Finished rows on disk, so that a sweep can resume. A line is a checksum, then a key and a value
+-- as JSON. One that is torn or damaged is passed over.
+local json = require "memlab.json"
+local native = require "memlab.native"
+local warn = require "memlab.warnings"
+
+local internal = native.internal
+
+local HEADER = "# memlab sweep journal 1\n"
+
+---@class memlab.Journal
+---@field path string? Nil if nothing is kept.
+---@field entries table<string, table>
+---@field file file*?
+local Journal = {}
+Journal.__index = Journal
+
+---@param cause string?
+function Journal:give_up(cause)
+  warn(("this sweep cannot be resumed if it is interrupted: %s"):format(cause))
+  self:close()
+  self.path = nil
+end
+
+---@param content string
+function Journal:read_entries(content)
+  for line in content:gmatch "[^\n]+" do
+    local sum, entry = line:match "^(%d+) (.*)"
+    local key, value = (entry or ""):match "^([^\t]*)\t(.*)"
+    if key and tonumber(sum) == internal.checksum(entry) then
+      self.entries[key] = json.decode(value)
+    end
+  end
+end
+
+---@param path string? Nil keeps nothing.
+---@param is_fresh boolean? Whether to forget what it holds.
+---@return memlab.Journal
+local function open(path, is_fresh)
+  local self = setmetatable({ path = path, entries = {} }, Journal)
+  local file = path and internal.file_stamp(path) and io.open(path, "rb")
+  if not path or not file then
+    return self
+  end
+  local header = file:read(#HEADER) or ""
+  if header ~= HEADER:sub(1, #header) then
+    self:give_up(path .. " is not a sweep's journal")
+  elseif is_fresh or header ~= HEADER then
+    os.remove(path)
+  else
+    self:read_entries(file:read "*a")
+  end
+  file:close()
+  return self
+end
+
+---@param key string With no tab or line break.
+---@return table?
+function Journal:find(key)
+  return self.entries[key]
+end
+
+---@param key string
+---@param value table
+function Journal:add(key, value)
+  self.entries[key] = value
+  if not self.path then
+    return
+  end
+  local lead, problem = "", nil
+  if not self.file then
+    lead = internal.file_stamp(self.path) and "\n" or HEADER -- The last line may be torn.
+    self.file, problem = io.open(self.path, "ab")
+  end
+  if self.file then
+    local entry = key .. "\t" .. json.encode(value)
+    local line = ("%s%d %s\n"):format(lead, internal.checksum(entry), entry)
+    problem = select(2, self.file:write(line)) or select(2, self.file:flush())
+  end
+  if problem then
+    self:give_up(problem)
+  end
+end
+
+function Journal:close()
+  if self.file then
+    self.file:close()
+    self.file = nil
+  end
+end
+
+function Journal:remove()
+  if self.path and internal.file_stamp(self.path) then
+    os.remove(self.path)
+  end
+end
+
+return { open = open }

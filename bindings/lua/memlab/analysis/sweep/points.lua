@@ -1,0 +1,145 @@
+-- A grid's points, and the row that each becomes.
+local axes = require "memlab.analysis.sweep.axes"
+local commands = require "memlab.trace.commands"
+local json = require "memlab.json"
+local native = require "memlab.native"
+local number_as_text = require("memlab.text").number
+local settings = require "memlab.settings"
+local tables = require "memlab.tables"
+
+local ml = native.api
+
+local BOOLEANS = { ["true"] = true, ["false"] = false }
+
+local points = {}
+
+---@class memlab.Point
+---@field workload memlab.GridWorkload
+---@field gpu integer?
+---@field params table<string, any>
+---@field settings table<string, any> The grid's over the caller's, without the configuration's.
+---@field policy_name string? As the grid has it.
+---@field card string?
+---@field key string? In the journal.
+---@field figures table? What running it gave: the rest of its row.
+
+---The sets of parameters for one workload, of which none is like another.
+---@param grid memlab.Grid
+---@param given memlab.SweepSettings
+---@param is_left_out fun(name: string): boolean
+---@return table<string, any>[]
+local function param_sets(grid, given, is_left_out)
+  local sets, seen = {}, {}
+  for _, texts in ipairs(grid.params) do
+    local set = tables.copy(given.params or {}, texts)
+    for name in pairs(set) do
+      if is_left_out(name) then
+        set[name] = nil
+      end
+    end
+    local identity = json.encode(set)
+    sets[#sets + 1] = not seen[identity] and set or nil
+    seen[identity] = true
+  end
+  return sets
+end
+
+---A workload's points, in the order of their rows.
+---@param grid memlab.Grid
+---@param given memlab.SweepSettings
+---@param workload memlab.GridWorkload
+---@param left_out table<string, true> Parameters that are for other scripts.
+---@return memlab.Point[]
+function points.of(grid, given, workload, left_out)
+  local sets = param_sets(grid, given, function(name)
+    return left_out[name] or not workload.is_script
+  end)
+  local base = tables.pick(given, commands.POOL_KEYS)
+  base.options = base.policy and base.options -- With no policy, the grid has shared them out.
+  local values = grid.values
+  local ways = axes.product {
+    values.gpu,
+    sets,
+    grid.pools,
+    values.capacity,
+    values.limit,
+    values.overhead,
+    values.fraction,
+  }
+  -- Some settings could start from the recorded layout and some not, and those would not compare.
+  local from_empty = not workload.is_script and (given.from_empty or #ways > #values.gpu) or nil
+
+  local list = {}
+  for position, way in ipairs(ways) do
+    local gpu, params, pool, capacity, limit, overhead, fraction = unpack(way)
+    list[position] = {
+      workload = workload,
+      gpu = gpu.value or given.gpu,
+      params = params,
+      policy_name = pool.name,
+      card = capacity.card,
+      settings = settings.merge(base, {
+        policy = pool.policy,
+        options = pool.options,
+        capacity = capacity.value,
+        limit = limit.value,
+        overhead = overhead.value,
+        fraction = fraction.value,
+        from_empty = from_empty,
+      }),
+    }
+  end
+  return list
+end
+
+---A script gets text, as from `--arg`. A row shows a number or a boolean if that loses nothing.
+---@param value any
+---@return any
+local function typed(value)
+  if type(value) ~= "string" then
+    return value
+  end
+  local number = tonumber(value)
+  if number and math.abs(number) < math.huge and number_as_text(number) == value then
+    return number
+  elseif BOOLEANS[value:lower()] ~= nil then
+    return BOOLEANS[value:lower()]
+  end
+  return value
+end
+
+---The settings that a point has before its workload adds any.
+---@param point memlab.Point
+---@return table<string, any>
+function points.chosen(point)
+  return commands.pool_settings("sweep", point.settings, "from_empty")
+end
+
+---@param point memlab.Point One that has its figures.
+---@return memlab.SweepRow
+function points.row(point)
+  local chosen, params = points.chosen(point), tables.as_object {}
+  for name, value in pairs(point.params) do
+    params[name] = typed(value)
+  end
+  local row = tables.copy({
+    workload = point.workload.name,
+    params = params,
+    gpu = point.gpu,
+    policy = chosen.policy,
+    options = chosen.options,
+    card = point.card,
+    capacity_bytes = chosen.capacity and ml.size(chosen.capacity),
+    limit_bytes = chosen.limit and ml.size(chosen.limit),
+    overhead_bytes = chosen.overhead and ml.size(chosen.overhead),
+    fraction = tonumber(chosen.fraction),
+    fits = false,
+    results = tables.as_object {},
+    warnings = {},
+  }, point.figures)
+  row.policy, row.options = point.policy_name or row.policy, point.settings.options or row.options
+  row.declared = nil
+  return row
+end
+
+return points

@@ -1,0 +1,208 @@
+-- Gives points their figures: from the journal, or else by running them.
+local errors = require "memlab.errors"
+local jobs = require "memlab.analysis.job"
+local json = require "memlab.json"
+local native = require "memlab.native"
+local points = require "memlab.analysis.sweep.points"
+local scripts = require "memlab.analysis.scripts"
+local sessions = require "memlab.session"
+local sources = require "memlab.analysis.sweep.sources"
+local tables = require "memlab.tables"
+local traces = require "memlab.trace"
+
+local ml, internal = native.api, native.internal
+
+local FIGURES = {
+  "policy",
+  "options",
+  "capacity_bytes",
+  "capacity_is_estimated",
+  "start",
+  "fits",
+  "peak_reserved_bytes",
+  "peak_requested_bytes",
+  "driver_allocs",
+  "driver_frees",
+  "retries",
+  "ooms",
+  "results",
+  "warnings",
+}
+
+---@class memlab.SweepRunner
+---@field journal memlab.Journal
+---@field threads integer
+---@field fingerprints table<string, string|false> By path, from before any row of that file ran.
+---@field context integer A checksum of what all rows depend on.
+local Runner = {}
+Runner.__index = Runner
+
+---@param journal memlab.Journal
+---@param threads integer
+---@return memlab.SweepRunner
+local function new(journal, threads)
+  local setup = sessions.current.setup
+  local context = { native.version, internal.file_stamp "/proc/self/exe" or "", setup.defaults }
+  for _, key in ipairs(tables.sorted_keys(setup.listed)) do
+    context[#context + 1] = { key, setup.listed[key] }
+  end
+  local sum = internal.checksum(json.encode(context))
+  return setmetatable(
+    { journal = journal, threads = threads, fingerprints = {}, context = sum },
+    Runner
+  )
+end
+
+---@param path string
+---@return string|false
+function Runner:fingerprint(path)
+  if self.fingerprints[path] == nil then
+    self.fingerprints[path] = sources.fingerprint(path) or false
+  end
+  return self.fingerprints[path]
+end
+
+---All that a point's figures depend on. Nil if a change to its workload could not be noticed.
+---@param point memlab.Point
+---@return string?
+function Runner:key(point)
+  local workload, policy = self:fingerprint(point.workload.path), points.chosen(point).policy or ""
+  local policy_file = scripts.is_script(policy) and self:fingerprint(policy)
+  local key =
+    { self.context, workload, policy_file, point.gpu or false, point.params, point.settings }
+  return workload and json.encode(key) or nil
+end
+
+---@param list memlab.Point[]
+---@return memlab.Point[] rest Those that have no figures yet.
+function Runner:recall(list)
+  local rest = {}
+  for _, point in ipairs(list) do
+    point.key = point.key or self:key(point)
+    point.figures = point.figures or point.key and self.journal:find(point.key)
+    rest[#rest + 1] = not point.figures and point or nil
+  end
+  return rest
+end
+
+---An error may be the machine's, so it is not kept. Other figures take the form that they will have
+---when they are read back.
+---@param point memlab.Point
+---@param figures table
+function Runner:finish(point, figures)
+  point.figures = json.decode(json.encode(figures))
+  if point.key and not figures.error then
+    self.journal:add(point.key, point.figures)
+  end
+end
+
+---@param kind "input"|"error"
+---@param message string
+---@return table
+local function failure(kind, message)
+  return { error = { kind = kind, message = message } }
+end
+
+---Calls `fn`, whose error is that of each of the points that it leaves unfinished.
+---@param list memlab.Point[]
+---@param fn fun()
+function Runner:attempt(list, fn)
+  local succeeded, problem = pcall(fn)
+  if not succeeded and internal.is_interrupted() then
+    error(problem, 0)
+  end
+  for _, point in ipairs(succeeded and {} or list) do
+    if not point.figures then
+      self:finish(point, failure("input", errors.cause(problem)))
+    end
+  end
+end
+
+---@param trace memlab.Trace
+---@param list memlab.Point[] Of one GPU.
+function Runner:replay(trace, list)
+  local job = jobs.open("sweep", trace, { gpu = list[1].gpu, threads = self.threads })
+  local about_job = {
+    gpu = job.device.index,
+    ends_at_failure = job:ends_at_failure(),
+    model = job.verification and job.verification.verdict or "unchecked",
+  }
+  local warnings, changes = tables.copy(traces.info(trace).warnings), {}
+  if job.device.history == "none" and job.device.has_segments then
+    warnings[#warnings + 1] = "the recording has no events. " .. traces.HOW_TO_RECORD
+  end
+  for position, point in ipairs(list) do
+    changes[position] = point.settings
+  end
+  job:try(changes, function(position, outcome)
+    if outcome.error then
+      return self:finish(list[position], failure("input", outcome.error))
+    end
+    for _, warning in ipairs(warnings) do
+      table.insert(outcome.warnings, warning)
+    end
+    self:finish(list[position], tables.copy(about_job, tables.pick(outcome, FIGURES)))
+  end)
+end
+
+---The recording is loaded once if any of its points is still to run, and freed afterwards.
+---@param list memlab.Point[] Of one recording.
+function Runner:run_recording(list)
+  local rest, by_gpu = self:recall(list), {}
+  for position, point in ipairs(rest) do
+    if position == 1 or point.gpu ~= rest[position - 1].gpu then
+      by_gpu[#by_gpu + 1] = {}
+    end
+    table.insert(by_gpu[#by_gpu], point)
+  end
+  if not rest[1] then
+    return
+  end
+  self:attempt(rest, function()
+    local trace = ml.trace.load(rest[1].workload.path)
+    errors.finally(function()
+      internal.trace.close(trace)
+    end, function()
+      for _, group in ipairs(by_gpu) do
+        self:attempt(group, function()
+          self:replay(trace, group)
+        end)
+      end
+    end)
+  end)
+end
+
+---@param outcome memlab.Outcome
+---@return table
+local function script_figures(outcome)
+  local message = outcome.error
+  local is_undeclared = message and message:find "^unknown parameter"
+  local is_misread = message and message:find "params: parameter"
+  local lacks_gpu = message and message:find "^the trace has no GPU"
+  local is_input = outcome.is_unreadable or is_undeclared or is_misread or lacks_gpu
+  local figures = message and failure(is_input and "input" or "error", message)
+    or tables.pick(outcome, FIGURES)
+  -- A script that failed early may not have come to its `ml.params`.
+  if not message or is_undeclared or not is_misread and next(outcome.params or {}) then
+    figures.declared = tables.sorted_keys(outcome.params)
+  end
+  return figures
+end
+
+---@param list memlab.Point[] Of any scripts.
+function Runner:run_scripts(list)
+  local rest, runs = self:recall(list), {}
+  for position, point in ipairs(rest) do
+    runs[position] = {
+      path = point.workload.path,
+      params = point.params,
+      settings = point.settings,
+      gpu = point.gpu,
+    }
+  end
+  scripts.try(runs, self.threads, function(position, outcome)
+    self:finish(rest[position], script_figures(outcome))
+  end)
+end
+
+return { new = new }

@@ -1,0 +1,129 @@
+-- A sweep for a terminal: its table, and what a reader must know to trust it.
+local columns_of = require "memlab.analysis.sweep.columns"
+local json = require "memlab.json"
+local ml = require "memlab"
+local text = require "memlab.text"
+
+local MAX_TABLE_WIDTH = 40
+
+---Fields that the notes or another column tell of.
+local HIDDEN = { card = true, capacity_is_estimated = true, start = true, driver_frees = true }
+
+---Each is said of the workloads that have such a row.
+---@type { applies: (fun(row: memlab.SweepRow): any), words: string }[]
+local NOTES = {
+  {
+    applies = function(row)
+      return row.start == "empty_cache"
+    end,
+    words = "Started from an empty cache, with the older blocks allocated first",
+  },
+  {
+    applies = function(row)
+      return row.capacity_is_estimated
+    end,
+    words = "The capacity marked ~ is an estimate",
+  },
+  {
+    applies = function(row)
+      return row.fits and row.ends_at_failure
+    end,
+    words = "The recording ends at its failure, so to fit is to get past that, not to finish",
+  },
+  {
+    applies = function(row)
+      return row.model == "diverged" or row.model == "undetermined"
+    end,
+    words = "The model does not repeat the recorded decisions (see `memlab verify`)",
+  },
+}
+
+---@param column memlab.SweepColumn
+---@param row memlab.SweepRow
+---@return string?
+local function field_cell(column, row)
+  if column.name == "fits" then
+    return row.error and "error" or row.fits and "yes" or "no"
+  elseif column.name == "options" and row.options == "" then
+    return "(defaults)"
+  elseif column.name == "capacity_bytes" and not row.capacity_bytes then
+    return not row.error and "no bound" or nil
+  elseif column.name == "capacity_bytes" then
+    return row.card
+      or (row.capacity_is_estimated and "~" or "") .. ml.format_size(row.capacity_bytes)
+  end
+end
+
+---@param column memlab.SweepColumn
+---@param row memlab.SweepRow
+---@return string?
+local function cell(column, row)
+  local value, special = column.value(row), not column.group and field_cell(column, row)
+  if special or value == nil or value ~= value then
+    return special or nil
+  elseif type(value) == "table" then
+    local whole = json.encode(value)
+    return #whole <= MAX_TABLE_WIDTH and whole or "(see --json)"
+  elseif type(value) == "number" and value % 1 ~= 0 and column.group == "results" then
+    return text.with_unit(column.name, value) or ("%.4g"):format(value)
+  end
+  return text.with_unit(column.name, value) or text.figure("", value)
+end
+
+---A column is left out if it is empty, and the GPU's if that is always the first.
+---@param column memlab.SweepColumn
+---@param rows memlab.SweepRow[]
+---@return any
+local function first_value_shown(column, rows)
+  for _, row in ipairs(rows) do
+    local value = column.value(row)
+    if
+      value ~= nil
+      and (column.group or not HIDDEN[column.name] and (column.name ~= "gpu" or value > 0))
+    then
+      return value
+    end
+  end
+end
+
+---@param rows memlab.SweepRow[]
+---@return string
+local function grid_of(rows)
+  local lines, alignments = { {} }, ""
+  for _, column in ipairs(columns_of(rows)) do
+    local sample = first_value_shown(column, rows)
+    if sample ~= nil then
+      alignments = alignments .. (type(sample) == "number" and "r" or "l")
+      local title = column.group and column.title or column.title:gsub("_bytes$", "")
+      table.insert(lines[1], text.printable(title))
+      for position, row in ipairs(rows) do
+        local blank = column.title == "error" and "" or "-"
+        lines[position + 1] = lines[position + 1] or {}
+        table.insert(lines[position + 1], text.printable(cell(column, row) or blank))
+      end
+    end
+  end
+  return ((text.columns(alignments, lines) .. "\n"):gsub("%f[ ] +\n", "\n"))
+end
+
+---@param rows memlab.SweepRow[]
+---@return string
+local function notes_on(rows)
+  local lines = {}
+  for _, note in ipairs(NOTES) do
+    local names, last = {}, nil
+    for _, row in ipairs(rows) do
+      if row.workload ~= last and note.applies(row) then
+        names[#names + 1], last = text.printable(row.workload), row.workload
+      end
+    end
+    lines[#lines + 1] = names[1] and ("%s: %s\n"):format(note.words, table.concat(names, ", "))
+  end
+  return lines[1] and "\n" .. table.concat(lines) or ""
+end
+
+---@param rows memlab.SweepRow[]
+---@return string
+return function(rows)
+  return rows[1] and grid_of(rows) .. notes_on(rows) or ""
+end

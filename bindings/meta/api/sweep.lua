@@ -1,0 +1,38 @@
+---@meta
+-- What `ml.sweep` takes and returns.
+
+---Those of a job stand for what the grid leaves out.
+---@class memlab.SweepSettings: memlab.JobSettings
+---@field output string? A .csv or .json file, which is written once every row has finished.
+---@field journal string|false|nil Default: the grid's path with ".journal" added; none for a table.
+---@field fresh boolean? Forget the journal's rows.
+
+---@class memlab.SweepRow
+---@field workload string As the grid names it.
+---@field params table<string, any> Those that the sweep gave to the script.
+---@field gpu integer?
+---@field policy string?
+---@field options string?
+---@field card string? If the grid gave the capacity by that name.
+---@field capacity_bytes integer? Nil for no bound.
+---@field capacity_is_estimated boolean?
+---@field limit_bytes integer?
+---@field overhead_bytes integer?
+---@field fraction number?
+---@field start string? "fresh", "layout" or "empty_cache".
+---@field ends_at_failure boolean? Whether a recording's last request failed.
+---@field model string? A recording's verdict from `verify`, or "unchecked".
+---@field fits boolean
+---@field peak_reserved_bytes integer?
+---@field peak_requested_bytes integer?
+---@field driver_allocs integer?
+---@field driver_frees integer?
+---@field retries integer?
+---@field ooms integer?
+---@field results table<string, any> What the script gave to `ml.result`.
+---@field warnings string[]
+---@field error { kind: "input"|"error", message: string }? The row then has no figures.
+
+---@class memlab.Sweep
+---@field results memlab.SweepRow[] In the grid's order.
+---@field interrupted boolean? If so, only the finished rows are there.

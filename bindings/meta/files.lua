@@ -1,0 +1,11 @@
+---@meta
+-- What bindings/native/files.c adds for sweeps.
+
+---@class memlab.Internal
+---@field find_files fun(pattern: string): string[] As a shell would, with numbers in order.
+---@field file_stamp fun(path: string): string? It changes with the file. Only for a regular one.
+---@field checksum fun(text: string): integer
+---@field csv_quote fun(text: string): string
+
+---@class memlab.YamlNode
+---@field origin string? In place of a line, for a node made from a Lua value.

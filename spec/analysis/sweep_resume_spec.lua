@@ -1,0 +1,139 @@
+-- Sweeps that are stopped part of the way, by their own third row, and started again.
+require "spec.support.text"
+local api = require "spec.support.api"
+local shell = require "spec.support.shell"
+
+-- It logs each run. Given a signal in $STOP, the third sends it to the sweep and awaits its end.
+local SCRIPT = [[
+local ml = require "memlab"
+local n = ml.params({ n = 0 }).n
+local log = assert(io.open("log", "a"))
+log:write(n)
+log:close()
+if n == 3 and os.getenv "STOP" then
+  local sweep = assert(io.open "/proc/self/stat"):read("*a"):match "%) . (%d+)"
+  os.execute(("kill -%s %s"):format(os.getenv "STOP", sweep))
+  while io.open("/proc/self/stat"):read("*a"):match "%) . (%d+)" == sweep do
+    os.execute "sleep 0.01"
+  end
+end
+ml.result("share", n / require "lib.divisor")
+ml.result("empty", {})
+ml.device():alloc(n * 2 ^ 20)
+]]
+
+local COMMAND = "memlab sweep grid.yaml --threads 1 --json "
+
+describe("an interrupted sweep", function()
+  local folder
+
+  before_each(function()
+    folder = shell.folder {
+      ["grid.yaml"] = "workloads: [job.trace, work/a.lua]\nparams: { n: [1, 2, 3, 4] }",
+      ["job.trace"] = "a 1 100 0\n",
+      ["work/a.lua"] = SCRIPT,
+      ["work/lib/divisor.lua"] = "return 7",
+    }
+  end)
+
+  after_each(function()
+    folder:remove()
+  end)
+
+  -- Also gives the rows of the script that ran.
+  local function run(flags, signal)
+    folder:write("log", "")
+    local result = folder:run(
+      (signal and "STOP=" .. signal .. " " or "") .. COMMAND .. (flags or "") .. "; exit $?"
+    )
+    return result, folder:read "log"
+  end
+
+  local function resumed_rows(flags)
+    local result, ran = run(flags)
+    assert.equal(0, result.status, result.stderr)
+    return shell.decode(result.stdout).results, ran
+  end
+
+  it("prints the finished rows on Ctrl-C, and later runs only the rest", function()
+    local unbroken = run().stdout
+    folder:write("rows.csv", "older")
+    local stopped = run("-o rows.csv", "INT")
+    assert.equal(130, stopped.status)
+    local partial = shell.decode(stopped.stdout)
+    assert.is_true(partial.interrupted)
+    assert.same({ unpack(shell.decode(unbroken).results, 1, 3) }, partial.results)
+    assert.equal("older", folder:read "rows.csv")
+
+    local result, ran = run()
+    assert.same({ 0, unbroken, "34" }, { result.status, result.stdout, ran })
+    assert.is_nil(folder:read "grid.yaml.journal")
+  end)
+
+  it("survives being killed in the middle of a line, twice", function()
+    local unbroken = run().stdout
+    assert.equal(137, run("", "KILL").status)
+    folder:write("grid.yaml.journal", folder:read("grid.yaml.journal"):sub(1, -20))
+    assert.equal("23", select(2, run("", "KILL")))
+    local result, ran = run()
+    assert.same({ unbroken, "34" }, { result.stdout, ran })
+  end)
+
+  it("passes over a line that is damaged", function()
+    run("", "KILL")
+    local damaged, count = folder:read("grid.yaml.journal"):gsub("0%.142857", "0.942857")
+    assert.equal(1, count)
+    folder:write("grid.yaml.journal", damaged)
+    local rows, ran = resumed_rows()
+    assert.same({ 1 / 7, "134" }, { rows[2].results.share, ran })
+  end)
+
+  it("runs again what a changed module, script or flag affects", function()
+    run("", "KILL")
+    folder:write("work/lib/divisor.lua", "return 8")
+    assert.equal("123", select(2, run("", "KILL")))
+    folder:write("work/a.lua", SCRIPT .. "\n")
+    assert.equal("123", select(2, run("", "KILL")))
+    assert.equal("123", select(2, run("--link pcie3", "KILL")))
+    assert.equal("1234", select(2, resumed_rows "--capacity 1GiB"))
+  end)
+
+  it("watches a module whose name the script computes", function()
+    folder:write(
+      "work/a.lua",
+      (SCRIPT:gsub('require "lib.divisor"', 'require("lib." .. "divisor")'))
+    )
+    run("", "KILL")
+    folder:write("work/lib/divisor.lua", "return 8")
+    assert.equal(1 / 8, resumed_rows()[2].results.share)
+  end)
+
+  it("replays a changed recording, and keeps the other rows of a changed grid", function()
+    run("", "KILL")
+    folder:write("job.trace", "a 1 200 0\n")
+    folder:write("grid.yaml", "workloads: [job.trace, work/a.lua]\nparams: { n: [5, 2, 1] }")
+    local rows, ran = resumed_rows()
+    assert.same(
+      { 200, 5 * api.MiB, 2 * api.MiB, api.MiB },
+      api.column(rows, "peak_requested_bytes")
+    )
+    assert.equal("5", ran)
+  end)
+
+  it("starts again with --fresh", function()
+    run("", "KILL")
+    assert.equal("1234", select(2, resumed_rows "--fresh"))
+  end)
+
+  it("only warns if it can keep no journal, and leaves another's file alone", function()
+    folder:write("grid.yaml.journal", "os.exit(9)")
+    local result = run "--fresh"
+    assert.same({ 0, "os.exit(9)" }, { result.status, folder:read "grid.yaml.journal" })
+    assert.contains(result.stderr, "is not a sweep's journal")
+
+    folder:run "rm grid.yaml.journal && mkdir grid.yaml.journal"
+    local unwritable = run()
+    assert.same({ 0, result.stdout }, { unwritable.status, unwritable.stdout })
+    assert.contains(unwritable.stderr, "cannot be resumed")
+  end)
+end)
