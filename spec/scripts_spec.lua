@@ -390,6 +390,15 @@ script("model_check.lua", function(run)
   end)
 end)
 
+script("train_then_evaluate.lua", function(run)
+  it("needs less than a T4 has, but runs out of memory on one", function()
+    local peak = 4 * 4 * 124439808 + 4 * 48 * 1024 * 50257 -- Four copies of GPT-2, and the logits.
+    assert.equal(peak, run({}).devices[1].lifetime_peaks.peak_requested_bytes)
+    assert.is_true(peak < ml.size "t4")
+    assert.equal("evaluate", api.error_of(run, {}, { policy = "pytorch", capacity = "t4" }).trace)
+  end)
+end)
+
 describe("scripts/batch_sizes.yaml", function()
   described["batch_sizes.yaml"] = true
 
@@ -410,7 +419,7 @@ describe("the scripts", function()
   it("each have a spec here", function()
     local found = {}
     for name in lfs.dir "scripts" do
-      found[name] = name:find "^[^.]" and true
+      found[name] = (name:find "%.lua$" or name:find "%.yaml$") and true
     end
     assert.same(described, found)
   end)
