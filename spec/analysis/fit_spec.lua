@@ -44,9 +44,10 @@ describe("the smallest capacity", function()
     it("is the one that trying every capacity finds, with seed " .. seed, function()
       local random, lines, live = workloads.random(seed), {}, {}
       for id = 1, 150 do
-        lines[#lines + 1] = ("a %d %d %d"):format(id, random:int(1, 60 * MiB), id % 2)
+        lines[#lines + 1] = ("a %d %d %d"):format(id, random:uniform(1, 60 * MiB), id % 2)
         live[#live + 1] = id
-        lines[#lines + 1] = #live > 8 and "f " .. table.remove(live, random:int(1, #live)) or nil
+        lines[#lines + 1] = #live > 8 and "f " .. table.remove(live, random:uniform(1, #live))
+          or nil
       end
       local trace = traces.read(table.concat(lines, "\n"))
       local result, least, failing = ml.fit(trace), nil, {}

@@ -55,11 +55,13 @@ function errors.is_scripts(problem)
   return getmetatable(problem) == ScriptError
 end
 
----An error's message without the name of the function that raised it.
+---An error's message without the function that raised it, or the line that is now calling memlab.
 ---@param problem any
 ---@return string
 function errors.cause(problem)
-  return (tostring(problem):gsub("^[%a_]+: ", ""))
+  local message, place = tostring(problem), internal.message("\1", ""):match "^[^\1]*"
+  message = message:sub(1, #place) == place and message:sub(#place + 1) or message
+  return (message:gsub("^[%a_]+: ", ""))
 end
 
 ---@param problem any

@@ -31,17 +31,17 @@ end
 
 ---Runs a grid of workloads and settings: `memlab sweep --json`.
 ---@param grid string|table The path of a YAML file, or the same as a table.
----@param settings table?
----@return table
+---@param settings memlab.SweepSettings?
+---@return memlab.Sweep
 function ml.sweep(grid, settings)
   return require "memlab.analysis.sweep"(grid, settings)
 end
 
 ---What grew from one job to another, or with every iteration of one: `memlab diff --json`.
----@param before memlab.Trace|string|table A job, or a result that was saved.
----@param after memlab.Trace|string|table|nil
----@param settings table?
----@return table
+---@param before memlab.DiffInput A job, or a result that was saved.
+---@param after memlab.DiffInput?
+---@param settings memlab.DiffSettings?
+---@return memlab.Diff
 function ml.diff(before, after, settings)
   return require "memlab.analysis.diff"(before, after, settings)
 end

@@ -104,16 +104,17 @@ end
 local function outcome_of(run)
   local is_loaded, recorded = pcall(scripts.record, "run", run)
   if not is_loaded then
-    local is_unreadable = not experiment.load(run.path) or nil
-    return { fits = false, error = errors.cause(recorded), is_unreadable = is_unreadable } --[[@as any]]
+    return { fits = false, error = errors.cause(recorded), bad_input = "script" } --[[@as any]]
   end
   local problem, session = recorded.problem, recorded.session
   local has_figures, figures = pcall(figures_of, recorded, run)
-  local outcome = has_figures and figures or { error = errors.cause(figures) }
-  if problem ~= nil and not errors.is_out_of_memory(problem) then
-    outcome.error = tostring(problem)
+  local outcome = has_figures and figures or { error = errors.cause(figures), bad_input = "gpu" }
+  local fault = scripts.parameter_fault(recorded)
+  if fault then
+    outcome.error, outcome.bad_input = fault, errors.is_usage(problem) and "value" or "name"
+  elseif not recorded.has_finished and not errors.is_out_of_memory(problem) then
+    outcome.error, outcome.bad_input = tostring(problem), nil
   end
-  outcome.error = scripts.parameter_fault(recorded) or outcome.error
   outcome.fits = recorded.has_finished and not outcome.error
   outcome.params, outcome.results = session.params, tables.as_object(session.results)
   outcome.result_order = session.result_order

@@ -17,7 +17,8 @@ local internal = native.internal.trials
 ---@field usable_bytes integer? The most that could be reserved, if that has a bound.
 ---@field overhead_bytes integer
 ---@field error string?
----@field is_unreadable boolean? Whether the error is that a script could not be loaded.
+---@field bad_input "script"|"gpu"|"name"|"value"|nil What was wrong, if not the script's doing. The
+---last two are a parameter's.
 ---@field policy string
 ---@field capacity_bytes integer?
 ---@field capacity_is_estimated boolean

@@ -175,15 +175,11 @@ end
 ---@param outcome memlab.Outcome
 ---@return table
 local function script_figures(outcome)
-  local message = outcome.error
-  local is_undeclared = message and message:find "^unknown parameter"
-  local is_misread = message and message:find "params: parameter"
-  local lacks_gpu = message and message:find "^the trace has no GPU"
-  local is_input = outcome.is_unreadable or is_undeclared or is_misread or lacks_gpu
-  local figures = message and failure(is_input and "input" or "error", message)
+  local message, fault = outcome.error, outcome.bad_input
+  local figures = message and failure(fault and "input" or "error", message)
     or tables.pick(outcome, FIGURES)
   -- A script that failed early may not have come to its `ml.params`.
-  if not message or is_undeclared or not is_misread and next(outcome.params or {}) then
+  if not message or fault == "name" or fault ~= "value" and next(outcome.params or {}) then
     figures.declared = tables.sorted_keys(outcome.params)
   end
   return figures

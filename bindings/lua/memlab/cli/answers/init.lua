@@ -1,4 +1,4 @@
--- What the answers of explain, fit and tune share.
+-- What the printed answers of the analyses share.
 local ml = require "memlab"
 local source = require "memlab.cli.source"
 local status = require "memlab.cli.status"

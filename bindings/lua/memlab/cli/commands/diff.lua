@@ -40,7 +40,7 @@ return function(words)
   if given.json then
     source.print_json(result)
   else
-    io.stdout:write(require "memlab.cli.changes"(result))
+    io.stdout:write(require "memlab.cli.answers.changes"(result))
   end
   return result.budget and not result.budget.passed and status.NO or status.YES
 end
