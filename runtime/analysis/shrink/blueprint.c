@@ -1,0 +1,158 @@
+#include "analysis/shrink/blueprint.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "pool/policy/pytorch/settings.h"
+
+ml_status ml_blueprint_add(ml_blueprint *blueprint, ml_piece piece) {
+  ML_TRY(ml_array_reserve(&blueprint->pieces, 1));
+  ml_array_push(&blueprint->pieces, piece);
+  return ML_OK;
+}
+
+uint64_t ml_blueprint_size_above(const ml_blueprint *blueprint, uint64_t size) {
+  return blueprint->torch && size ? ml_torch_round_size(blueprint->torch, size) : size;
+}
+
+uint64_t ml_blueprint_size_below(const ml_blueprint *blueprint, uint64_t size) {
+  uint64_t low = 0, high = size;
+  while (low < high) {
+    uint64_t middle = high - (high - low) / 2;
+    if (ml_blueprint_size_above(blueprint, middle) <= size)
+      low = middle;
+    else
+      high = middle - 1;
+  }
+  return low;
+}
+
+typedef struct builder {
+  const ml_blueprint *blueprint;
+  const ml_scene *scene;
+  uint64_t ballast;
+  ml_plan *plan;
+  ml_plan ending; /* What makes the holes, once all is in place. */
+} builder;
+
+static uint64_t size_of(const builder *self, const ml_piece *piece) {
+  return piece->kind == ML_PIECE_BALLAST ? self->ballast : piece->size;
+}
+
+static ml_action request_for(const ml_piece *piece, uint64_t size, const ml_plan *plan) {
+  return (ml_action){.kind = ML_OP_ALLOC,
+                     .size = size,
+                     .block = plan->block_count,
+                     .stream = piece->home.stream,
+                     .pool = piece->home.pool};
+}
+
+/* The most of these bytes that one request can hold without leaving its pool or being rounded up
+ * by much, as roundup_power2_divisions would. */
+static uint64_t first_part(const builder *self, const ml_piece *piece, uint64_t bytes) {
+  if (piece->home.is_small) return ml_min(bytes, ML_TORCH_LARGEST_SMALL);
+  uint64_t rounded = ml_blueprint_size_above(self->blueprint, bytes);
+  if (rounded <= bytes + piece->slack + ML_TORCH_LARGEST_SMALL) return bytes;
+  return ml_blueprint_size_below(self->blueprint, bytes);
+}
+
+static ml_status add_hole(builder *self, const ml_piece *piece, ml_action request) {
+  if (piece->kind == ML_PIECE_IN_FLIGHT)
+    ML_TRY(ml_plan_add(&self->ending, (ml_action){.kind = ML_OP_RECORD_STREAM,
+                                                  .block = request.block,
+                                                  .stream = request.stream == 1 ? 2 : 1}));
+  return ml_plan_add_free(&self->ending, request);
+}
+
+static ml_status add_piece(builder *self, const ml_piece *piece) {
+  for (uint64_t left = size_of(self, piece) - piece->slack; left > 0;) {
+    ml_action request = request_for(piece, first_part(self, piece, left), self->plan);
+    left -= request.size;
+    ML_TRY(ml_plan_add(self->plan, request));
+    if (piece->kind == ML_PIECE_HOLE || piece->kind == ML_PIECE_IN_FLIGHT)
+      ML_TRY(add_hole(self, piece, request));
+  }
+  return ML_OK;
+}
+
+/* PyTorch's small and expandable segments come about by themselves. */
+static ml_status add_segment(builder *self, const ml_piece *first, const ml_piece *end) {
+  const ml_torch_settings *torch = self->blueprint->torch;
+  bool is_cut = end - first > 1 || first->slack > 0;
+  if (is_cut && !first->home.is_small && !(torch && torch->is_expandable)) {
+    ml_action whole = request_for(first, 0, self->plan);
+    for (const ml_piece *piece = first; piece < end; piece++) whole.size += size_of(self, piece);
+    ML_TRY(ml_plan_add(self->plan, whole));
+    ML_TRY(ml_plan_add_free(self->plan, whole));
+  }
+  for (const ml_piece *piece = first; piece < end; piece++) ML_TRY(add_piece(self, piece));
+  return ML_OK;
+}
+
+static ml_status build(builder *self) {
+  ml_plan_clear(self->plan);
+  ml_plan_clear(&self->ending);
+  if (self->scene->mapped)
+    ML_TRY(ml_plan_add(self->plan, (ml_action){.kind = ML_OP_ADOPT, .size = self->scene->mapped}));
+  const ml_piece *first = self->blueprint->pieces.items;
+  const ml_piece *last = first + self->blueprint->pieces.count - 1;
+  for (const ml_piece *piece = first; piece <= last; piece++) {
+    if (piece < last && !piece[1].starts_segment) continue;
+    ML_TRY(add_segment(self, first, piece + 1));
+    first = piece + 1;
+  }
+  for (size_t i = 0; i < self->ending.actions.count; i++)
+    ML_TRY(ml_plan_add(self->plan, self->ending.actions.items[i]));
+  return ml_plan_add(self->plan, self->scene->request);
+}
+
+static uint64_t missing_live_bytes(const ml_blueprint *blueprint, const ml_scene *scene) {
+  uint64_t live = scene->mapped;
+  for (size_t i = 0; i < blueprint->pieces.count; i++) {
+    const ml_piece *piece = &blueprint->pieces.items[i];
+    if (piece->kind == ML_PIECE_LIVE) live += piece->size - piece->slack;
+  }
+  return scene->live - ml_min(scene->live, live);
+}
+
+/* Round sizes read better, but there must be enough of them inside the margin. */
+static uint64_t step_for(const ml_scene *scene) {
+  enum { STEPS_IN_A_MARGIN = 32 };
+  return ml_min(ML_MIB, UINT64_C(1) << ml_log2(ml_scene_margin(scene) / STEPS_IN_A_MARGIN | 1));
+}
+
+/* More ballast only makes a failure earlier, near enough, so this bisects. Once a ballast is alike
+ * it goes on towards the ideal one. */
+static ml_status bisect(builder *self, ml_judge *judge, ml_reproducer *candidate,
+                        ml_reproducer *nearest) {
+  uint64_t ideal = missing_live_bytes(self->blueprint, self->scene), step = step_for(self->scene);
+  uint64_t low = 0, end = self->scene->usable / step + 1;
+  for (self->ballast = ideal; low < end; self->ballast = (low + (end - low) / 2) * step) {
+    ml_trial trial;
+    ML_TRY(build(self));
+    ML_TRY(ml_judge_try(judge, candidate, &trial));
+    if (trial == ML_TRIAL_ALIKE) {
+      ml_reproducer spare = *nearest;
+      *nearest = *candidate;
+      *candidate = spare;
+      if (self->ballast == ideal) break;
+    }
+    if (trial == ML_TRIAL_TOO_TIGHT || (trial == ML_TRIAL_ALIKE && self->ballast > ideal))
+      end = ml_min(end, (self->ballast + step - 1) / step);
+    else
+      low = self->ballast / step + 1;
+  }
+  return ML_OK;
+}
+
+ml_status ml_blueprint_try(const ml_blueprint *blueprint, ml_judge *judge, ml_reproducer *best) {
+  ml_reproducer candidate = {0}, nearest = {0};
+  builder self = {.blueprint = blueprint, .scene = &judge->original->scene, .plan = &candidate.plan};
+  bool was_better;
+  ml_status status = bisect(&self, judge, &candidate, &nearest);
+  if (status == ML_OK) status = ml_judge_keep_better(judge, &nearest, best, &was_better);
+  ml_plan_destroy(&self.ending);
+  ml_plan_destroy(&candidate.plan);
+  ml_plan_destroy(&nearest.plan);
+  return status;
+}

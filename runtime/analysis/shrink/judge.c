@@ -1,0 +1,162 @@
+#include "analysis/shrink/judge.h"
+
+#include "core/error.h"
+
+enum {
+  READABLE_PLAN = 150, /* Actions that someone might still read. */
+  CLOSE = 8,           /* Two figures are close if they differ by at most one part in this many. */
+  TRIVIAL = 16,        /* A margin this many times smaller than it was is an accident. */
+  EFFORT_OF_A_POOL = 200,
+};
+
+ml_status ml_judge_init(ml_judge *judge, const ml_shrunk *original, const ml_track *source) {
+  *judge = (ml_judge){.original = original, .source = source};
+  ml_track *track;
+  ML_TRY(ml_trace_create("trace", NULL, &judge->trace));
+  ML_TRY(ml_trace_add_track(judge->trace, 0, &track));
+  track->is_unified = original->is_unified;
+  return ML_OK;
+}
+
+void ml_judge_destroy(ml_judge *judge) { ml_trace_destroy(judge->trace); }
+
+static ml_status load(ml_judge *judge, const ml_plan *plan) {
+  ml_track *track = judge->trace->tracks.items;
+  track->ops.count = 0;
+  track->streams.count = track->pools.count = 1;
+  track->block_count = plan->block_count;
+  for (size_t i = 0; i < plan->actions.count; i++) {
+    ml_action action = plan->actions.items[i];
+    ML_TRY(ml_track_append(track, (ml_op){.kind = action.kind,
+                                          .size = action.size,
+                                          .block = action.block,
+                                          .stream = action.stream,
+                                          .pool = action.pool}));
+    for (size_t stream = track->streams.count; stream <= action.stream; stream++) {
+      ML_TRY(ml_array_reserve(&track->streams, 1));
+      ml_array_push(&track->streams, stream);
+    }
+    for (size_t pool = track->pools.count; pool <= action.pool; pool++) {
+      ML_TRY(ml_array_reserve(&track->pools, 1));
+      ml_array_push(&track->pools, judge->source->pools.items[pool]);
+    }
+  }
+  judge->effort += track->ops.count / 4;
+  return ML_OK;
+}
+
+/* Plays up to the first failure. The scene is set only if that is the last request's. */
+static ml_status play(ml_replay *replay, const ml_plan *plan, ml_trial *trial, ml_scene *scene) {
+  *trial = ML_TRIAL_FITS;
+  for (size_t i = 0; i < plan->actions.count; i++) {
+    bool had_blocks_in_flight = replay->pool->inflight.bytes > 0;
+    ml_step step;
+    ML_TRY(ml_replay_step(replay, &step));
+    if (!step.has_failed) continue;
+    *trial = i + 1 < plan->actions.count ? ML_TRIAL_TOO_TIGHT : ML_TRIAL_ALIKE;
+    if (*trial == ML_TRIAL_ALIKE)
+      *scene = ml_scene_of(replay, plan->actions.items[i], had_blocks_in_flight);
+    break;
+  }
+  return ML_OK;
+}
+
+static ml_status play_under(ml_judge *judge, const char *text, const ml_plan *plan, ml_trial *trial,
+                            ml_scene *scene) {
+  ml_replay_options options = judge->original->options;
+  options.options = text;
+  ml_replay *replay;
+  ML_TRY(ml_replay_create(judge->trace, 0, &options, &replay));
+  ml_status status = play(replay, plan, trial, scene);
+  judge->effort += EFFORT_OF_A_POOL + replay->summary.ops + replay->pool->streams.count +
+                   replay->pool->private_pools.count;
+  ml_replay_destroy(replay);
+  return status;
+}
+
+ml_status ml_judge_try(ml_judge *judge, ml_reproducer *candidate, ml_trial *trial) {
+  const ml_shrunk *original = judge->original;
+  ML_TRY(load(judge, &candidate->plan));
+  ML_TRY(play_under(judge, original->options.options, &candidate->plan, trial, &candidate->scene));
+  if (*trial != ML_TRIAL_ALIKE) return ML_OK;
+  bool is_full = ml_scene_is_full(&candidate->scene);
+  if (is_full != ml_scene_is_full(&original->scene))
+    *trial = is_full ? ML_TRIAL_TOO_TIGHT : ML_TRIAL_TOO_LOOSE;
+
+  ml_trial remedied = ML_TRIAL_ALIKE;
+  ml_scene unused;
+  if (*trial == ML_TRIAL_ALIKE && original->remedy)
+    ML_TRY(play_under(judge, original->remedy, &candidate->plan, &remedied, &unused));
+  candidate->is_cured = remedied == ML_TRIAL_FITS;
+  return ML_OK;
+}
+
+static bool is_trivial(const ml_scene *then, const ml_scene *now) {
+  return ml_scene_margin(now) < ml_min(ml_scene_margin(then), then->request.size) / TRIVIAL;
+}
+
+static bool has_other_cause(const ml_scene *then, const ml_scene *now) {
+  return !ml_scene_is_full(then) && now->cause != then->cause;
+}
+
+/* 0 if the live bytes, and so the margin, are close to the original's. Each step after that has
+ * lost half of what the one before kept. */
+static uint64_t drift_of(const ml_scene *then, const ml_scene *now) {
+  uint64_t drift = ml_distance(then->live, now->live);
+  uint64_t scale = ml_min(ml_scene_margin(then), then->live);
+  if (drift <= scale / CLOSE / 2) return 0;
+  return 1 + ml_log2((scale + drift) / ml_max(scale, 1)) +
+         (drift < scale ? ml_log2(scale / (scale - drift)) : 64);
+}
+
+/* The cache must still look as if it could have served the request, if it did. */
+static bool has_other_waste(const ml_scene *then, const ml_scene *now) {
+  if (ml_scene_is_full(then)) return false;
+  uint64_t was = then->waste[then->cause], is = now->waste[then->cause];
+  return ml_distance(was, is) > was / CLOSE || (was >= then->request.size && is < now->request.size);
+}
+
+bool ml_judge_approves(const ml_judge *judge, const ml_reproducer *candidate) {
+  const ml_scene *then = &judge->original->scene, *now = &candidate->scene;
+  size_t length = candidate->plan.actions.count;
+  return length > 0 && length <= ML_SHORT_PLAN && !is_trivial(then, now) &&
+         !has_other_cause(then, now);
+}
+
+/* What counts against a reproducer, the gravest first. */
+typedef struct faults {
+  uint64_t in_order[9];
+} faults;
+
+static faults faults_of(const ml_judge *judge, const ml_reproducer *candidate) {
+  const ml_scene *then = &judge->original->scene, *now = &candidate->scene;
+  size_t length = candidate->plan.actions.count;
+  bool is_short = length <= ML_SHORT_PLAN;
+  return (faults){{
+      length == 0,
+      length > READABLE_PLAN,
+      is_trivial(then, now),
+      has_other_cause(then, now),
+      !is_short,
+      !candidate->is_cured,
+      is_short ? drift_of(then, now) : 0,
+      is_short && has_other_waste(then, now),
+      length,
+  }};
+}
+
+bool ml_judge_prefers(const ml_judge *judge, const ml_reproducer *a, const ml_reproducer *b) {
+  faults of_a = faults_of(judge, a), of_b = faults_of(judge, b);
+  for (size_t i = 0; i < ML_COUNT_OF(of_a.in_order); i++)
+    if (of_a.in_order[i] != of_b.in_order[i]) return of_a.in_order[i] < of_b.in_order[i];
+  return false;
+}
+
+ml_status ml_judge_keep_better(const ml_judge *judge, const ml_reproducer *candidate,
+                               ml_reproducer *best, bool *was_better) {
+  *was_better = ml_judge_prefers(judge, candidate, best);
+  if (!*was_better) return ML_OK;
+  best->scene = candidate->scene;
+  best->is_cured = candidate->is_cured;
+  return ml_plan_copy(&candidate->plan, &best->plan);
+}

@@ -1,0 +1,106 @@
+#include "analysis/shrink/shrink.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "analysis/shrink/original.h"
+#include "analysis/shrink/search.h"
+#include "core/error.h"
+#include "pool/policy/policy.h"
+#include "pool/policy/pytorch/settings.h"
+
+/* A history of this many actions costs so little that it is reduced even if it is not needed. */
+enum { CHEAP_HISTORY = 500 };
+
+/* A fraction among PyTorch's options is stated too, so that no other can override it. */
+static ml_status settle_options(const ml_shrink_query *query, const ml_replay *replay,
+                                ml_shrunk *result) {
+  const ml_torch_settings *torch = ml_torch_settings_of(replay->pool);
+  const ml_replay_options *given = &query->options;
+  bool is_bounded = replay->summary.capacity > 0;
+  result->is_unified = replay->track->is_unified;
+  result->options = (ml_replay_options){
+      .policy = given->policy ? given->policy : replay->summary.policy,
+      .options = strdup(replay->summary.options),
+      .capacity = is_bounded ? replay->summary.capacity : replay->pool->device_bytes,
+      .limit = given->limit ? given->limit : replay->track->limit,
+      .has_fraction = given->has_fraction || (torch && torch->fraction < 1),
+      .fraction = torch ? torch->fraction : given->fraction,
+  };
+  if (is_bounded)
+    result->options.overhead = given->overhead ? given->overhead : replay->track->overhead;
+  return result->options.options ? ML_OK : ml_fail_no_host_memory();
+}
+
+static ml_status find_remedy(const ml_shrink_query *query, const ml_original *original,
+                             ml_shrunk *result) {
+  bool is_hopeless = ml_scene_is_full(&original->scene);
+  for (size_t i = 0; i < query->remedy_count && !is_hopeless && !result->remedy; i++) {
+    bool is_cured;
+    ML_TRY(ml_original_is_cured(original, query, query->remedies[i], &is_cured));
+    if (is_cured) result->remedy = query->remedies[i];
+  }
+  return ML_OK;
+}
+
+static ml_status shrink_history(ml_judge *judge, ml_original *original, ml_reproducer *best) {
+  best->plan = original->history;
+  original->history = (ml_plan){0};
+  ml_trial trial;
+  ML_TRY(ml_judge_try(judge, best, &trial));
+  if (trial != ML_TRIAL_ALIKE) ml_plan_destroy(&best->plan);
+  return ml_shrink_by_reducing(judge, best);
+}
+
+static void rank(const ml_judge *judge, ml_shrunk *result) {
+  ml_reproducer *found = result->reproducers;
+  for (size_t i = 0; i < ML_ORIGINS; i++) {
+    result->count += found[i].plan.actions.count > 0;
+    for (size_t j = i; j > 0 && ml_judge_prefers(judge, &found[j], &found[j - 1]); j--) {
+      ml_reproducer better = found[j];
+      found[j] = found[j - 1];
+      found[j - 1] = better;
+    }
+  }
+}
+
+static ml_status search(ml_judge *judge, ml_original *original, ml_shrunk *result) {
+  ml_reproducer *sketch = &result->reproducers[ML_FROM_SKETCH];
+  ml_reproducer *layout = &result->reproducers[ML_FROM_LAYOUT];
+  ML_TRY(ml_shrink_by_sketch(judge, original->replay->pool, sketch));
+  ML_TRY(ml_shrink_by_reducing(judge, sketch));
+  ML_TRY(ml_shrink_by_layout(judge, original->replay->pool, layout));
+  ML_TRY(ml_shrink_by_reducing(judge, layout));
+  bool is_done = ml_judge_approves(judge, sketch) || ml_judge_approves(judge, layout);
+  if (!is_done || original->history.actions.count <= CHEAP_HISTORY)
+    ML_TRY(shrink_history(judge, original, &result->reproducers[ML_FROM_HISTORY]));
+  rank(judge, result);
+  return ML_OK;
+}
+
+static ml_status shrink_failure(const ml_shrink_query *query, ml_original *original,
+                                ml_shrunk *result) {
+  *result = (ml_shrunk){.has_failed = true, .scene = original->scene, .ops = original->ops};
+  ML_TRY(settle_options(query, original->replay, result));
+  ML_TRY(find_remedy(query, original, result));
+  ml_judge judge;
+  ml_status status = ml_judge_init(&judge, result, original->replay->track);
+  if (status == ML_OK) status = search(&judge, original, result);
+  ml_judge_destroy(&judge);
+  return status;
+}
+
+ml_status ml_shrink(const ml_shrink_query *query, ml_shrunk *result) {
+  *result = (ml_shrunk){0};
+  ml_original original;
+  ml_status status = ml_original_play(query, &original);
+  if (status == ML_OK && original.has_failed) status = shrink_failure(query, &original, result);
+  ml_original_destroy(&original);
+  return ml_finish("shrink", status);
+}
+
+void ml_shrunk_destroy(ml_shrunk *result) {
+  for (size_t i = 0; i < ML_ORIGINS; i++) ml_plan_destroy(&result->reproducers[i].plan);
+  free((char *)result->options.options);
+  *result = (ml_shrunk){0};
+}

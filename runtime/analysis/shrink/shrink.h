@@ -1,0 +1,47 @@
+/* Finding short programs that fail as a trace does. docs/shrink.md describes the method. */
+#ifndef ML_ANALYSIS_SHRINK_SHRINK_H
+#define ML_ANALYSIS_SHRINK_SHRINK_H
+
+#include "analysis/shrink/scene.h"
+
+typedef struct ml_shrink_query {
+  const ml_trace *trace;
+  size_t track;
+  ml_replay_options options;
+  uint64_t failure;            /* The position of the request; ML_NO_OP for the first that fails. */
+  const char *const *remedies; /* Options that might get past it, the likeliest first. */
+  size_t remedy_count;
+} ml_shrink_query;
+
+/* A plan whose last request is the first to fail, with the original's verdict. */
+typedef struct ml_reproducer {
+  ml_plan plan;
+  ml_scene scene;
+  bool is_cured; /* No request fails under the remedy that gets the original past its failure. */
+} ml_reproducer;
+
+/* Where a reproducer started from. */
+typedef enum ml_origin { ML_FROM_SKETCH, ML_FROM_LAYOUT, ML_FROM_HISTORY, ML_ORIGINS } ml_origin;
+
+typedef struct ml_shrunk {
+  bool has_failed; /* If not, nothing else is set. */
+  ml_scene scene;
+  uint64_t ops;       /* Older blocks, and the program's ops up to the failure. */
+  const char *remedy; /* The first of the query's that works, or null. */
+
+  /* What the reproducers run under, where nothing is left to a recording. The options' text is the
+   * result's own. */
+  ml_replay_options options;
+  bool is_unified;
+
+  /* The best first. A replay's streams are not quite a device's, so a caller that needs one to fail
+   * on a device tries them in turn. */
+  ml_reproducer reproducers[ML_ORIGINS];
+  size_t count;
+} ml_shrunk;
+
+/* The result needs destroying whatever the status. */
+ml_status ml_shrink(const ml_shrink_query *query, ml_shrunk *result);
+void ml_shrunk_destroy(ml_shrunk *result);
+
+#endif

@@ -1,0 +1,145 @@
+/* Blueprints that keep only the original's totals: its live bytes, and its waste as equal holes. */
+#include <stdlib.h>
+
+#include "analysis/shrink/blueprint.h"
+#include "analysis/shrink/search.h"
+#include "core/error.h"
+#include "pool/policy/pytorch/settings.h"
+
+enum { MOST_HOLES = 48, ALWAYS_TRIED_HOLES = 12 };
+
+typedef enum style {
+  SEGMENT_EACH,  /* A hole and its pin make a segment, which is small enough for any split limit. */
+  ONE_SEGMENT,   /* The ballast is in it too, for a pool that chooses its own segments' sizes. */
+  AFTER_A_FIRST, /* The same, beside a full segment as large as the original's first. */
+  UNPINNED,      /* Each hole is a segment. */
+  STYLES
+} style;
+
+typedef struct sketch {
+  ml_judge *judge;
+  ml_reproducer *best;
+  ml_blueprint blueprint;
+  ml_home home; /* Of the holes. */
+  uint64_t pin; /* The size of the live block that keeps two holes apart. */
+  uint64_t first_segment;
+} sketch;
+
+static ml_status add(sketch *self, ml_piece_kind kind, uint64_t size, bool starts_segment) {
+  return ml_blueprint_add(
+      &self->blueprint,
+      (ml_piece){.kind = kind, .size = size, .home = self->home, .starts_segment = starts_segment});
+}
+
+static ml_status add_ballast(sketch *self) {
+  return ml_blueprint_add(&self->blueprint,
+                          (ml_piece){.kind = ML_PIECE_BALLAST, .starts_segment = true});
+}
+
+/* The first pin is half the others, so that in an expandable segment each may straddle two pages. */
+static ml_status draw_one_segment(sketch *self, ml_piece_kind kind, uint64_t hole, size_t count) {
+  bool is_paged = self->blueprint.torch && self->blueprint.torch->is_expandable;
+  for (size_t i = 0; i < count; i++) {
+    if (i > 0 || is_paged)
+      ML_TRY(add(self, ML_PIECE_LIVE, is_paged && i > 0 ? 2 * self->pin : self->pin, i == 0));
+    ML_TRY(add(self, kind, hole, i == 0 && !is_paged));
+  }
+  return add(self, ML_PIECE_BALLAST, 0, false);
+}
+
+static ml_status draw(sketch *self, style chosen, uint64_t hole, size_t count) {
+  ml_piece_kind kind =
+      self->judge->original->scene.cause == ML_CAUSE_IN_FLIGHT ? ML_PIECE_IN_FLIGHT : ML_PIECE_HOLE;
+  self->blueprint.pieces.count = 0;
+  if (chosen == AFTER_A_FIRST) ML_TRY(add(self, ML_PIECE_LIVE, self->first_segment, true));
+  if (chosen == ONE_SEGMENT || chosen == AFTER_A_FIRST)
+    return draw_one_segment(self, kind, hole, count);
+
+  ML_TRY(add_ballast(self));
+  uint64_t pin = ml_blueprint_size_above(&self->blueprint, hole + self->pin) - hole;
+  for (size_t i = 0; i < count; i++) {
+    ML_TRY(add(self, kind, hole, true));
+    if (chosen == SEGMENT_EACH) ML_TRY(add(self, ML_PIECE_LIVE, pin, false));
+  }
+  return ML_OK;
+}
+
+/* With ever more holes of at most `largest` bytes, until they make up the total. */
+static ml_status try_holes(sketch *self, uint64_t total, uint64_t largest) {
+  for (size_t count = 1; count <= MOST_HOLES; count += count < ALWAYS_TRIED_HOLES ? 1 : count) {
+    uint64_t hole = ml_blueprint_size_below(&self->blueprint, ml_min(largest, total / count));
+    hole -= hole % self->pin;
+    for (style each = 0; each < STYLES && hole > 0; each++) {
+      if (each == AFTER_A_FIRST && self->first_segment == 0) continue;
+      ML_TRY(draw(self, each, hole, count));
+      ML_TRY(ml_blueprint_try(&self->blueprint, self->judge, self->best));
+    }
+    if (total / count <= largest) break;
+  }
+  return ML_OK;
+}
+
+static ml_status try_all(sketch *self) {
+  const ml_scene *scene = &self->judge->original->scene;
+  ML_TRY(add_ballast(self));
+  ML_TRY(ml_blueprint_try(&self->blueprint, self->judge, self->best));
+
+  /* A hole is of no use if it is in the wrong place, too small, or hemmed in by PyTorch's rules. */
+  const ml_torch_settings *torch = self->blueprint.torch;
+  uint64_t request = scene->request.size;
+  uint64_t bounds[] = {UINT64_MAX, scene->largest_free, request - 1,
+                       torch ? torch->max_split - 2 * self->pin : 0,
+                       torch && torch->is_expandable ? 2 * (torch->large_segment - self->pin) : 0};
+  uint64_t totals[] = {scene->reserved - scene->live, scene->waste[scene->cause]};
+  for (size_t i = 0; i < ML_COUNT_OF(totals); i++)
+    for (size_t j = 0; j < ML_COUNT_OF(bounds); j++)
+      if (bounds[j] >= self->pin) ML_TRY(try_holes(self, totals[i], bounds[j]));
+  return ML_OK;
+}
+
+/* Where the largest block of the main cause is. */
+static ml_home home_of_waste(const ml_pool *pool, const ml_scene *scene) {
+  ml_home home = {scene->request.stream, scene->request.pool, false};
+  uint64_t largest = 0;
+  for (ml_index index = 1; index < pool->records.count; index++) {
+    const ml_record *block = ml_pool_record(pool, index);
+    if (block->state != ML_FREE || block->size <= largest ||
+        ml_cause_of(pool, block, scene) != scene->cause)
+      continue;
+    largest = block->size;
+    home = ml_home_of(pool, block, &scene->request);
+  }
+  home.is_small = false;
+  return home;
+}
+
+/* What a pool reserves as it opens. */
+static ml_status find_first_segment(const ml_judge *judge, uint64_t *bytes) {
+  ml_replay *fresh;
+  ML_TRY(ml_replay_create(judge->trace, 0, &judge->original->options, &fresh));
+  *bytes = fresh->pool->reserved_bytes;
+  ml_replay_destroy(fresh);
+  return ML_OK;
+}
+
+/* Under PyTorch, the least that is sure to be cut from a large segment. Elsewhere it need only be
+ * small beside the holes. */
+static uint64_t choose_pin(const ml_pool *pool, const ml_scene *scene) {
+  enum { PINS_IN_A_HOLE = 32, ALIGNMENT = 256 };
+  if (ml_torch_settings_of(pool)) return ML_TORCH_SMALL_SEGMENT;
+  uint64_t hole = ml_min(scene->request.size, scene->reserved - scene->live);
+  return ml_min(2 * ML_MIB, UINT64_C(1) << ml_log2(hole / PINS_IN_A_HOLE | ALIGNMENT));
+}
+
+ml_status ml_shrink_by_sketch(ml_judge *judge, const ml_pool *pool, ml_reproducer *best) {
+  const ml_scene *scene = &judge->original->scene;
+  sketch self = {.judge = judge,
+                 .best = best,
+                 .blueprint = {.torch = ml_torch_settings_of(pool)},
+                 .home = home_of_waste(pool, scene),
+                 .pin = choose_pin(pool, scene)};
+  ML_TRY(find_first_segment(judge, &self.first_segment));
+  ml_status status = try_all(&self);
+  free(self.blueprint.pieces.items);
+  return status;
+}
