@@ -22,17 +22,13 @@ typedef struct copier {
   ml_blueprint blueprint;
 } copier;
 
-static bool is_in_segment(const ml_record *block) {
-  return block->state != ML_SPARE && block->state != ML_HOLE && block->state != ML_ADOPTED;
-}
-
 static ml_piece piece_of(const copier *self, const ml_record *block) {
   ml_piece piece = {.size = block->size,
                     .home = ml_home_of(self->pool, block, &self->scene->request),
                     .kind = ML_PIECE_HOLE};
   if (block->state == ML_LIVE) {
     piece.kind = ML_PIECE_LIVE;
-    piece.slack = block->size - block->held.requested;
+    piece.slack = ml_waste_of(block);
   } else if (ml_cause_of(self->pool, block, self->scene) == ML_CAUSE_IN_FLIGHT) {
     piece.kind = ML_PIECE_IN_FLIGHT;
   }
@@ -49,8 +45,8 @@ static segment measure(const copier *self, ml_index first) {
   const ml_record *block = ml_pool_record(self->pool, first);
   segment found = {.first = first, .address = block->address};
   uint64_t pieces = 0;
-  for (; is_in_segment(block); block = ml_pool_record(self->pool, block->after)) {
-    uint64_t waste = block->size - (block->state == ML_LIVE ? block->held.requested : 0);
+  for (; ml_is_in_segment(block); block = ml_pool_record(self->pool, block->after)) {
+    uint64_t waste = ml_waste_of(block);
     found.all_waste += waste;
     if (ml_cause_of(self->pool, block, self->scene) == self->scene->cause) found.waste += waste;
     pieces += !can_merge(self, block);
@@ -69,7 +65,7 @@ static int most_wasteful_first(const void *first, const void *second) {
 static ml_status list_wasteful_segments(copier *self) {
   for (ml_index index = 1; index < self->pool->records.count; index++) {
     const ml_record *block = ml_pool_record(self->pool, index);
-    if (!is_in_segment(block) || is_in_segment(ml_pool_record(self->pool, block->before))) continue;
+    if (!ml_is_in_segment(block) || ml_is_in_segment(ml_pool_record(self->pool, block->before))) continue;
     segment found = measure(self, index);
     ML_TRY(ml_array_reserve(&self->segments, 1));
     if (found.all_waste > 0) ml_array_push(&self->segments, found);
@@ -81,7 +77,7 @@ static ml_status list_wasteful_segments(copier *self) {
 
 static ml_status copy_segment(copier *self, ml_index first) {
   const ml_record *start = ml_pool_record(self->pool, first);
-  for (const ml_record *block = start; is_in_segment(block);
+  for (const ml_record *block = start; ml_is_in_segment(block);
        block = ml_pool_record(self->pool, block->after)) {
     ml_piece piece = piece_of(self, block);
     piece.starts_segment = block == start;

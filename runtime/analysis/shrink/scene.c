@@ -1,5 +1,7 @@
 #include "analysis/shrink/scene.h"
 
+#include "core/error.h"
+#include "memlab/census.h"
 #include "pool/policy/policy.h"
 #include "pool/policy/pytorch/allocator.h"
 
@@ -33,36 +35,27 @@ ml_cause ml_cause_of(const ml_pool *pool, const ml_record *block, const ml_scene
   return came_too_late(pool, block, scene) ? ML_CAUSE_IN_FLIGHT : ML_CAUSE_PINNED;
 }
 
-/* A mapping counts against the pool's limit, but against the device only if that is unified, and
- * never against PyTorch's fraction. */
-static void find_bound(const ml_replay *replay, ml_scene *scene) {
+ml_status ml_scene_of(const ml_replay *replay, ml_action request, bool had_blocks_in_flight,
+                      ml_scene *result) {
   const ml_pool *pool = replay->pool;
-  bool is_unified = replay->device.is_unified, is_mapping = scene->request.kind == ML_OP_ADOPT;
-  uint64_t segments = pool->reserved_bytes - pool->wrapped_bytes;
-  scene->mapped = is_unified || is_mapping || pool->limit != UINT64_MAX ? pool->wrapped_bytes : 0;
-  scene->reserved = segments + scene->mapped;
-  scene->live = pool->requested_bytes - pool->wrapped_bytes + scene->mapped;
-  scene->usable = ml_min(pool->limit, ML_MAX_CAPACITY);
-  if (is_unified || !is_mapping)
-    scene->usable = ml_min(scene->usable, scene->reserved + replay->device.free);
-  if (ml_torch_settings_of(pool) && !is_mapping) {
-    uint64_t share = ml_min(ml_torch_of(pool)->limit, ml_torch_of(pool)->rejection_limit);
-    scene->usable = ml_min(scene->usable, ml_min(share, ML_MAX_CAPACITY) + scene->mapped);
-  }
-}
-
-ml_scene ml_scene_of(const ml_replay *replay, ml_action request, bool had_blocks_in_flight) {
-  const ml_pool *pool = replay->pool;
-  ml_scene scene = {.request = request, .had_blocks_in_flight = had_blocks_in_flight};
-  find_bound(replay, &scene);
+  ml_census census;
+  ML_TRY(ml_replay_census(replay, ML_NO_OP, NULL, NULL, &census));
+  ml_scene scene = {
+      .request = request,
+      /* A device has a capacity even where a replay has none. */
+      .usable = ml_min(census.usable_bytes, pool->device_bytes + pool->wrapped_bytes),
+      .live = pool->requested_bytes,
+      .mapped = pool->wrapped_bytes,
+      .reserved = pool->reserved_bytes,
+      .had_blocks_in_flight = had_blocks_in_flight};
   for (ml_index index = 1; index < pool->records.count; index++) {
     const ml_record *block = ml_pool_record(pool, index);
-    if (block->state == ML_SPARE || block->state == ML_HOLE || block->state == ML_ADOPTED) continue;
-    uint64_t requested = block->state == ML_LIVE ? block->held.requested : 0;
-    scene.waste[ml_cause_of(pool, block, &scene)] += block->size - requested;
+    if (!ml_is_in_segment(block)) continue;
+    scene.waste[ml_cause_of(pool, block, &scene)] += ml_waste_of(block);
     if (block->state == ML_FREE) scene.largest_free = ml_max(scene.largest_free, block->size);
   }
   for (ml_cause cause = 0; cause < ML_CAUSE_COUNT; cause++)
     if (scene.waste[cause] > scene.waste[scene.cause]) scene.cause = cause;
-  return scene;
+  *result = scene;
+  return ML_OK;
 }

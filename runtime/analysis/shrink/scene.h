@@ -19,7 +19,6 @@ typedef enum ml_cause {
   ML_CAUSE_COUNT
 } ml_cause;
 
-/* Byte figures leave out the mappings that count against no bound. */
 typedef struct ml_scene {
   ml_action request;
   uint64_t usable; /* The capacity less the overhead, under any limit or fraction. */
@@ -32,7 +31,7 @@ typedef struct ml_scene {
 } ml_scene;
 
 /* The replay has just failed the request. */
-ml_scene ml_scene_of(const ml_replay *replay, ml_action request, bool had_blocks_in_flight);
+ml_status ml_scene_of(const ml_replay *replay, ml_action request, bool had_blocks_in_flight, ml_scene *result);
 
 static inline bool ml_scene_is_full(const ml_scene *scene) {
   return scene->live + scene->request.size > scene->usable;
@@ -41,6 +40,14 @@ static inline bool ml_scene_is_full(const ml_scene *scene) {
 /* The bytes that the request was short by, or that were to spare. */
 static inline uint64_t ml_scene_margin(const ml_scene *scene) {
   return ml_distance(scene->live + scene->request.size, scene->usable);
+}
+
+static inline bool ml_is_in_segment(const ml_record *block) {
+  return block->state != ML_SPARE && block->state != ML_HOLE && block->state != ML_ADOPTED;
+}
+
+static inline uint64_t ml_waste_of(const ml_record *block) {
+  return block->size - (block->state == ML_LIVE ? block->held.requested : 0);
 }
 
 /* The requests that a block's memory could serve. */

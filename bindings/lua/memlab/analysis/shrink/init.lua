@@ -1,0 +1,117 @@
+-- The function behind `ml.shrink`.
+local errors = require "memlab.errors"
+local jobs = require "memlab.analysis.job"
+local moments = require "memlab.analysis.moment"
+local native = require "memlab.native"
+local plain = require "memlab.analysis.shrink.plain"
+local settings = require "memlab.settings"
+local spec = require "memlab.analysis.shrink.spec"
+local summary = require "memlab.analysis.shrink.summary"
+local tables = require "memlab.tables"
+
+local internal = native.internal
+
+local WRITERS = { lua = spec.text, trace = plain.text }
+
+---What most often cures fragmentation under the pytorch policy.
+local REMEDIES = { "expandable_segments:True", "max_split_size_mb:128" }
+
+---@param path string
+---@param input any
+local function refuse_to_replace(path, input)
+  if type(input) == "string" and internal.is_same_file(path, input == "-" and "/dev/stdin" or input) then
+    errors.raise("shrink", "%s is an input, and would be overwritten", path)
+  end
+end
+
+---@param path any
+---@param source any
+---@return fun(found: memlab.ShrinkSearch, reproducer: memlab.ShrinkReproducer): string
+local function choose_writer(path, source)
+  if path == nil then
+    return spec.text
+  end
+  errors.check_type("shrink", "the path", path, "string")
+  local writer = WRITERS[path:lower():match "%.(%a+)$"]
+  if not writer then
+    errors.raise("shrink", "%s: the name must end in .lua or .trace", path)
+  end
+  refuse_to_replace(path, source)
+  internal.check_output(path)
+  return writer
+end
+
+---Each remedy that the job's options do not mention, added to them.
+---@param job memlab.Job
+---@return string[]
+local function remedies_for(job)
+  local outcome, remedies = job:outcome(), {}
+  for _, remedy in ipairs(outcome.policy == "pytorch" and REMEDIES or {}) do
+    local options = outcome.options == "" and remedy or outcome.options .. "," .. remedy
+    local is_new = not outcome.options:find(remedy:match "[^:]+", 1, true)
+    if is_new and not settings.fault { policy = "pytorch", options = options } then
+      remedies[#remedies + 1] = options
+    end
+  end
+  return remedies
+end
+
+---@param found memlab.ShrinkSearch
+---@return memlab.ShrinkReproducer
+local function first_proven(found)
+  for _, reproducer in ipairs(found.reproducers) do
+    if spec.passes(found, reproducer) then
+      return reproducer
+    end
+  end
+  error(internal.message("shrink", "found no spec that fails as the job does"), 0)
+end
+
+---@param found memlab.ShrinkSearch
+---@param reproducer memlab.ShrinkReproducer
+---@return memlab.Shrunk
+local function result_of(found, reproducer)
+  local chosen = found.settings
+  return tables.copy(reproducer.scene, {
+    ops = #reproducer.actions,
+    original_ops = found.ops,
+    original = found.scene,
+    remedy = reproducer.is_cured and found.remedy or nil,
+    policy = summary.policy(chosen.policy),
+    options = chosen.options,
+    capacity_bytes = chosen.capacity,
+    overhead_bytes = chosen.overhead,
+    limit_bytes = chosen.limit,
+    fraction = chosen.fraction,
+  }) --[[@as memlab.Shrunk]]
+end
+
+---@param source memlab.Trace|string
+---@param path string?
+---@param given memlab.JobSettings?
+---@return memlab.Shrunk
+return function(source, path, given)
+  local write = choose_writer(path, source)
+  return jobs.using(jobs.open("shrink", source, given or {}), function(job)
+    if path and select(2, summary.policy(job.settings.policy)) then
+      refuse_to_replace(path, job.settings.policy)
+    end
+    local moment = moments.find(job)
+    if moment.kind ~= "failure" or not moment.is_reproduced then
+      return { verdict = "fits", fails_only_as_recorded = not moment.is_reproduced }
+    end
+
+    local failure = moment.event and moment.event.index
+    local found = assert(
+      internal.shrink(job.trace, job.track, job.settings, failure, unpack(remedies_for(job)))
+    )
+    local reproducer = first_proven(found)
+    local result, text = result_of(found, reproducer), write(found, reproducer)
+    result.capacity_is_estimated = job:outcome().capacity_is_estimated
+    if path then
+      internal.write_file(path, text)
+    end
+    result.path, result.text = path, not path and text or nil
+    return result
+  end)
+end

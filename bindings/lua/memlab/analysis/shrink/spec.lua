@@ -1,0 +1,162 @@
+-- A reproducer as a busted spec, and the proof that it passes.
+local code = require "memlab.analysis.shrink.code"
+local errors = require "memlab.errors"
+local ml = require "memlab"
+local native = require "memlab.native"
+local sessions = require "memlab.session"
+local summary = require "memlab.analysis.shrink.summary"
+local tables = require "memlab.tables"
+local text = require "memlab.text"
+
+local spec = {}
+
+local TEMPLATE = [[
+-- Written by `memlab shrink`. Run it with `memlab test`.
+--
+$comment
+local ml = require "memlab"
+
+describe("a $verdict pool", function()
+  it("has no room for $request", function()
+    local gpu = ml.device {
+      $settings
+    }
+
+    $actions
+    local err = assert.out_of_memory(function()
+      $last_call
+    end)
+
+    assert.memory_stats(gpu, {
+      $figures
+    })
+    $usable
+    assert.is_true(gpu:memory_stats().requested_bytes + err.requested_bytes $comparison usable)
+  end)
+end)
+]]
+
+---A device inherits what it is not given from flags and configuration, so this gives it everything.
+---A limit of the capacity and a fraction of 1 change nothing, unless mappings may pass the capacity.
+---@param found memlab.ShrinkSettings
+---@param actions memlab.ShrinkAction[]
+---@return table<string, any>
+local function device_settings(found, actions)
+  local chosen = tables.copy({ backend = "sim", limit = found.capacity }, found)
+  chosen.unified = nil
+  for _, action in ipairs(actions) do
+    if action.kind == "adopt" then
+      chosen.unified, chosen.can_adopt = found.unified, true
+    end
+  end
+  local is_neutral = chosen.limit <= chosen.capacity or not chosen.can_adopt
+  chosen.fraction = found.fraction or is_neutral and 1 or nil
+  return chosen
+end
+
+---@param name string
+---@param bytes integer
+---@return string
+local function size_field(name, bytes)
+  return code.with_rounded(("%s = %s,"):format(name, code.size(bytes)), bytes)
+end
+
+---@param chosen table<string, any>
+---@return string[]
+local function settings_lines(chosen)
+  local lines = {
+    'backend = "sim",',
+    ("policy = %s,"):format(code.quote((summary.policy(chosen.policy)))),
+    ("options = %s,"):format(code.quote(chosen.options)),
+    size_field("capacity", chosen.capacity),
+    size_field("overhead", chosen.overhead),
+    size_field("limit", chosen.limit),
+  }
+  lines[#lines + 1] = chosen.fraction and ("fraction = %s,"):format(summary.fraction(chosen.fraction))
+  if chosen.can_adopt then
+    lines[#lines + 1] = ("unified = %s,"):format(chosen.unified)
+    lines[#lines + 1] = "can_adopt = true,"
+  end
+  return lines
+end
+
+---@param found memlab.ShrinkSearch
+---@param reproducer memlab.ShrinkReproducer
+---@return string[]
+local function comment_lines(found, reproducer)
+  local lines = { summary.of(reproducer.scene) }
+  if reproducer.is_cured then
+    lines[#lines + 1] = ("It succeeds with the options %s."):format(code.quote(assert(found.remedy)))
+  end
+  local policy, is_file = summary.policy(found.settings.policy)
+  if is_file then
+    lines[#lines + 1] = ("It needs the policy %s in the working folder."):format(code.quote(policy))
+  end
+  for number, line in ipairs(lines) do
+    lines[number] = "-- " .. line
+  end
+  return lines
+end
+
+---@param found memlab.ShrinkSearch
+---@param reproducer memlab.ShrinkReproducer
+---@return string
+function spec.text(found, reproducer)
+  local scene = reproducer.scene
+  local lines, last_call = code.of(reproducer.actions)
+  local fields = {
+    comment = comment_lines(found, reproducer),
+    verdict = { scene.verdict },
+    request = { ml.format_size(scene.request_bytes) },
+    settings = settings_lines(device_settings(found.settings, reproducer.actions)),
+    actions = lines,
+    last_call = { code.with_rounded(last_call, scene.request_bytes) },
+    figures = {
+      size_field("requested_bytes", scene.live_bytes),
+      size_field("reserved_bytes", scene.reserved_bytes),
+    },
+    usable = { "local usable = " .. text.number(scene.usable_bytes) },
+    comparison = { scene.verdict == "full" and ">" or "<=" },
+  }
+  local filled = TEMPLATE:gsub("( *)%$([%a_]+)(\n?)", function(indent, name, ending)
+    local field = fields[name]
+    return field[1] and indent .. table.concat(field, "\n" .. indent) .. ending or ""
+  end)
+  return filled
+end
+
+---Whether the spec's own statements, on a simulated device, end as it says that they do.
+---@param found memlab.ShrinkSearch
+---@param reproducer memlab.ShrinkReproducer
+---@return boolean
+function spec.passes(found, reproducer)
+  local lines, last_call = code.of(reproducer.actions)
+  local chunk = loadstring(
+    ("local gpu = ...\n%s\nreturn function() %s end"):format(table.concat(lines, "\n"), last_call)
+  )
+  if not chunk then
+    return false
+  end
+
+  local chosen = device_settings(found.settings, reproducer.actions)
+  chosen.name = "shrink"
+  local gpu = native.internal.device(chosen, #sessions.outer + 1) -- A clock that is not in use.
+  return (
+    errors.finally(function()
+      native.internal.close(gpu)
+    end, function()
+      local got_there, last = pcall(chunk, gpu)
+      local problem = got_there and select(2, pcall(last)) or not got_there and last or nil
+      if problem and not errors.is_out_of_memory(problem) then
+        error(problem, 0)
+      end
+      local stats = gpu:memory_stats()
+      return got_there
+        and problem ~= nil
+        and stats.requested_bytes == reproducer.scene.live_bytes
+        and stats.reserved_bytes == reproducer.scene.reserved_bytes
+    end)
+  )
+end
+
+return spec

@@ -1,0 +1,70 @@
+local flags = require "memlab.cli.flags"
+local ml = require "memlab"
+local source = require "memlab.cli.source"
+local status = require "memlab.cli.status"
+local summary = require "memlab.analysis.shrink.summary"
+local text = require "memlab.text"
+local warn = require "memlab.warnings"
+
+---@param result memlab.Shrunk
+local function warn_of_differences(result)
+  local original = result.original
+  if result.cause ~= original.cause then
+    warn(("no short program has the job's main cause. In the job: %s %s"):format(summary.of(original)))
+  end
+end
+
+---@param result memlab.Shrunk
+local function describe(result)
+  io.stdout:write(
+    ("Wrote %s: %s in place of %d, and still %s.\n%s\n%s\n"):format(
+      text.printable(result.path),
+      text.count(result.ops, "operation"),
+      result.original_ops,
+      result.verdict,
+      summary.of(result)
+    )
+  )
+  if result.capacity_is_estimated then
+    io.stdout:write "The capacity is an estimate from the recording.\n"
+  end
+end
+
+---@param result memlab.Shrunk
+---@return string
+local function why_not(result)
+  return result.fails_only_as_recorded
+      and "The recording's failure does not happen in a replay; `memlab verify` shows where they part."
+    or "The job does not run out of memory. A smaller --capacity would make it."
+end
+
+---@param words string[]
+---@return integer
+return function(words)
+  local parser = source.analysis_parser(
+    "shrink",
+    "Reduces a job that runs out of memory to a short spec that fails for the same reason, with "
+      .. "none of the job's names or paths in it.",
+    "memlab shrink job.pickle -o oom_spec.lua"
+  )
+  parser:argument("trace", source.TRACE_HELP)
+  parser:option("--output -o", "A .lua spec or a plain .trace. Default: print the spec."):argname "FILE"
+  local given = flags.parse(parser, words)
+  local settings = source.settings_of(given, { given.trace })
+  local result = source.analyse(ml.shrink, given.trace, given.output, settings)
+  local has_failed = result.verdict ~= "fits"
+  if has_failed then
+    warn_of_differences(result)
+  else
+    io.stderr:write(("memlab: nothing to shrink. %s\n"):format(why_not(result)))
+  end
+
+  if given.json then
+    source.print_json(result)
+  elseif result.path then
+    describe(result)
+  elseif result.text then
+    io.stdout:write(result.text)
+  end
+  return has_failed and status.YES or status.NO
+end

@@ -1,0 +1,29 @@
+---@meta
+-- What `ml.shrink` returns.
+
+---How a pool stood when a request failed.
+---@class memlab.ShrinkScene
+---@field verdict "fits"|"fragmented"|"full"
+---@field request_bytes integer
+---@field live_bytes integer As requested.
+---@field reserved_bytes integer
+---@field usable_bytes integer The capacity less the overhead, under any limit or fraction.
+---@field cause "rounding"|"pinned"|"other_stream"|"other_pool"|"in_flight"|"idle"|nil Where most of a fragmented pool's other bytes were.
+---@field cause_bytes integer
+
+---The short program's figures. If the job does not fail, it has only `verdict` and the last field.
+---@class memlab.Shrunk: memlab.ShrinkScene
+---@field path string? Where it was written.
+---@field text string? The spec, if there is no path.
+---@field ops integer Its operations, with the request that fails.
+---@field original_ops integer The job's as far as its failure, with one for each older block.
+---@field original memlab.ShrinkScene The job's figures.
+---@field remedy string? Options that get both past the failure.
+---@field policy string
+---@field options string
+---@field capacity_bytes integer
+---@field capacity_is_estimated boolean
+---@field overhead_bytes integer
+---@field limit_bytes integer?
+---@field fraction number?
+---@field fails_only_as_recorded boolean? The recording has a failure that no replay repeats.
