@@ -6,7 +6,7 @@ enum {
   READABLE_PLAN = 150, /* Actions that someone might still read. */
   CLOSE = 8,           /* Two figures are close if they differ by at most one part in this many. */
   TRIVIAL = 16,        /* A margin this many times smaller than it was is an accident. */
-  EFFORT_OF_A_POOL = 200,
+  EFFORT_OF_A_POOL = 500,
 };
 
 ml_status ml_judge_init(ml_judge *judge, const ml_shrunk *original, const ml_track *source) {
@@ -99,14 +99,13 @@ static bool has_other_cause(const ml_scene *then, const ml_scene *now) {
   return !ml_scene_is_full(then) && now->cause != then->cause;
 }
 
-/* 0 if the live bytes, and so the margin, are close to the original's. Each step after that has
- * lost half of what the one before kept. */
+/* How far the live bytes, and so the margin, are from the original's: 0 if not at all, 1 if they
+ * are close, and then a step for each halving of what is kept. */
 static uint64_t drift_of(const ml_scene *then, const ml_scene *now) {
   uint64_t drift = ml_distance(then->live, now->live);
   uint64_t scale = ml_min(ml_scene_margin(then), then->live);
-  if (drift <= scale / CLOSE / 2) return 0;
-  return 1 + ml_log2((scale + drift) / ml_max(scale, 1)) +
-         (drift < scale ? ml_log2(scale / (scale - drift)) : 64);
+  if (drift <= scale / CLOSE) return drift > 0;
+  return drift < scale ? 2 + ml_log2(scale / (scale - drift)) : UINT64_MAX;
 }
 
 /* The cache must still look as if it could have served the request, if it did. */

@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "pool/policy/pytorch/settings.h"
 
-enum { MOST_HOLES = 48, ALWAYS_TRIED_HOLES = 12 };
+enum { MOST_HOLES = 48, ALWAYS_TRIED_HOLES = 12, MOST_HALVINGS = 6 };
 
 typedef enum style {
   SEGMENT_EACH,  /* A hole and its pin make a segment, which is small enough for any split limit. */
@@ -79,10 +79,43 @@ static ml_status try_holes(sketch *self, uint64_t total, uint64_t largest) {
   return ML_OK;
 }
 
+/* Adds a live block with slack, and tries that with a ballast after it. */
+static ml_status try_slack(sketch *self, uint64_t size, uint64_t slack) {
+  ML_TRY(add(self, ML_PIECE_LIVE, size, true));
+  self->blueprint.pieces.items[self->blueprint.pieces.count - 1].slack = slack;
+  ML_TRY(add_ballast(self));
+  ML_TRY(ml_blueprint_try(&self->blueprint, self->judge, self->best));
+  self->blueprint.pieces.count--;
+  return ML_OK;
+}
+
+/* All the slack in one block that the policy will not cut; or else in ever more blocks, each as
+ * large as can be and asked for by little more than the size below. */
+static ml_status try_rounding(sketch *self) {
+  const ml_scene *scene = &self->judge->original->scene;
+  uint64_t live = scene->live - scene->mapped, waste = scene->reserved - scene->live;
+  self->blueprint.pieces.count = 0;
+  if (live > 0) ML_TRY(try_slack(self, live + waste, waste));
+
+  self->blueprint.pieces.count = 0;
+  while (waste > self->pin && self->blueprint.pieces.count < ALWAYS_TRIED_HOLES) {
+    uint64_t size = ml_blueprint_size_below(&self->blueprint, live);
+    uint64_t step = size ? size - ml_blueprint_size_below(&self->blueprint, size - 1) : 0;
+    if (step <= self->pin) break;
+    uint64_t slack = ml_min(waste, step) / self->pin * self->pin - self->pin / 2;
+    ML_TRY(try_slack(self, size, slack));
+    live -= size - slack;
+    waste -= slack;
+  }
+  return ML_OK;
+}
+
 static ml_status try_all(sketch *self) {
   const ml_scene *scene = &self->judge->original->scene;
   ML_TRY(add_ballast(self));
   ML_TRY(ml_blueprint_try(&self->blueprint, self->judge, self->best));
+
+  if (scene->cause == ML_CAUSE_ROUNDING) ML_TRY(try_rounding(self));
 
   /* A hole is of no use if it is in the wrong place, too small, or hemmed in by PyTorch's rules. */
   const ml_torch_settings *torch = self->blueprint.torch;
@@ -94,6 +127,12 @@ static ml_status try_all(sketch *self) {
   for (size_t i = 0; i < ML_COUNT_OF(totals); i++)
     for (size_t j = 0; j < ML_COUNT_OF(bounds); j++)
       if (bounds[j] >= self->pin) ML_TRY(try_holes(self, totals[i], bounds[j]));
+
+  /* Other policies' rules are not known here, but smaller holes may get under them. */
+  for (unsigned halvings = 1; halvings <= MOST_HALVINGS && !torch; halvings++) {
+    if (self->best->scene.live == scene->live && ml_judge_approves(self->judge, self->best)) break;
+    ML_TRY(try_holes(self, totals[0], request >> halvings));
+  }
   return ML_OK;
 }
 
