@@ -107,7 +107,8 @@ static int search(lua_State *L) {
   }
   query.options = mlua_check_replay_options(L, SETTINGS);
 
-  ml_shrunk *result = &((result_object *)mlua_new_object(L, &result_class, sizeof(result_object)))->result;
+  ml_shrunk *result =
+      &((result_object *)mlua_new_object(L, &result_class, sizeof(result_object)))->result;
   mlua_check(L, ml_shrink(&query, result));
   if (!result->has_failed) return 0;
   push_result(L, result, &query.trace->tracks.items[query.track]);

@@ -52,10 +52,8 @@ describe("shrink", function()
   end)
 
   it("names a remedy that cures both", function()
-    local result = shrink(
-      "a 0 900M 0\nf 0\na 1 400M 0\na 2 100M 0\nf 1\na 3 600M 0\n",
-      { capacity = "1GiB" }
-    )
+    local result =
+      shrink("a 0 900M 0\nf 0\na 1 400M 0\na 2 100M 0\nf 1\na 3 600M 0\n", { capacity = "1GiB" })
     assert.equal("expandable_segments:True", result.remedy)
     local remedied = result.text:gsub('options = ""', 'options = "expandable_segments:True"')
     assert.has_error(function()
@@ -75,7 +73,10 @@ describe("shrink", function()
 
   for name, case in pairs {
     other_stream = { COMB .. "a 200 100M 3\n", "stream = stream1" },
-    other_pool = { each(1, 9, 1, "a $ 100M 0 pool=1") .. each(1, 9, 1, "f $") .. "a 0 300M 0\n", "pool1" },
+    other_pool = {
+      each(1, 9, 1, "a $ 100M 0 pool=1") .. each(1, 9, 1, "f $") .. "a 0 300M 0\n",
+      "pool1",
+    },
     idle = { "a 1 600M 0 pool=1\nf 1\na 2 700M 0 pool=1\n", "private_pool" },
     in_flight = {
       "a 0 1000M 0\nf 0\na 1 100M 0\na 2 900M 0\nr 2 1\nf 2\na 3 500M 0\n",
@@ -108,7 +109,10 @@ describe("shrink", function()
   } do
     it("judges by what is usable under " .. require("pl.pretty").write(case, ""), function()
       case.capacity = "2GiB"
-      has({ verdict = "fragmented", usable_bytes = 1024 * MiB }, shrink(COMB .. "a 0 524M 0\n", case))
+      has(
+        { verdict = "fragmented", usable_bytes = 1024 * MiB },
+        shrink(COMB .. "a 0 524M 0\n", case)
+      )
       has({ verdict = "full", usable_bytes = 1024 * MiB }, shrink(COMB .. "a 0 525M 0\n", case))
     end)
   end
@@ -123,7 +127,8 @@ describe("shrink", function()
   end)
 
   it("takes an older block that does not fit as the failure", function()
-    local result = shrink("older_block 1 600M 0\nolder_block 2 500M 0\nf 1\n", { capacity = "1GiB" })
+    local result =
+      shrink("older_block 1 600M 0\nolder_block 2 500M 0\nf 1\n", { capacity = "1GiB" })
     has({ verdict = "full", request_bytes = 500 * MiB, live_bytes = 600 * MiB }, result)
   end)
 
@@ -181,7 +186,10 @@ describe("memlab shrink", function()
   it("writes an anonymous spec that passes whatever the flags", function()
     local result = folder:run "memlab shrink secret.lua -o oom_spec.lua --json"
     assert.equal(0, result.status, result.stderr)
-    has({ path = "oom_spec.lua", verdict = "fragmented", policy = "pytorch", options = "" }, shell.decode(result.stdout))
+    has(
+      { path = "oom_spec.lua", verdict = "fragmented", policy = "pytorch", options = "" },
+      shell.decode(result.stdout)
+    )
     assert.is_nil(folder:read("oom_spec.lua"):find "secret")
     assert.equal(folder:read "oom_spec.lua", folder:run("memlab shrink secret.lua").stdout)
 

@@ -147,7 +147,8 @@ static ml_status bisect(builder *self, ml_judge *judge, ml_reproducer *candidate
 
 ml_status ml_blueprint_try(const ml_blueprint *blueprint, ml_judge *judge, ml_reproducer *best) {
   ml_reproducer candidate = {0}, nearest = {0};
-  builder self = {.blueprint = blueprint, .scene = &judge->original->scene, .plan = &candidate.plan};
+  builder self = {
+      .blueprint = blueprint, .scene = &judge->original->scene, .plan = &candidate.plan};
   bool was_better;
   ml_status status = bisect(&self, judge, &candidate, &nearest);
   if (status == ML_OK) status = ml_judge_keep_better(judge, &nearest, best, &was_better);

@@ -112,7 +112,8 @@ static uint64_t drift_of(const ml_scene *then, const ml_scene *now) {
 static bool has_other_waste(const ml_scene *then, const ml_scene *now) {
   if (ml_scene_is_full(then)) return false;
   uint64_t was = then->waste[then->cause], is = now->waste[then->cause];
-  return ml_distance(was, is) > was / CLOSE || (was >= then->request.size && is < now->request.size);
+  return ml_distance(was, is) > was / CLOSE ||
+         (was >= then->request.size && is < now->request.size);
 }
 
 bool ml_judge_approves(const ml_judge *judge, const ml_reproducer *candidate) {

@@ -65,7 +65,8 @@ static int most_wasteful_first(const void *first, const void *second) {
 static ml_status list_wasteful_segments(copier *self) {
   for (ml_index index = 1; index < self->pool->records.count; index++) {
     const ml_record *block = ml_pool_record(self->pool, index);
-    if (!ml_is_in_segment(block) || ml_is_in_segment(ml_pool_record(self->pool, block->before))) continue;
+    if (!ml_is_in_segment(block) || ml_is_in_segment(ml_pool_record(self->pool, block->before)))
+      continue;
     segment found = measure(self, index);
     ML_TRY(ml_array_reserve(&self->segments, 1));
     if (found.all_waste > 0) ml_array_push(&self->segments, found);

@@ -1,6 +1,7 @@
 /* A *plan* is a small program whose last action is the request that is meant to fail.
  *
- * Its blocks are numbered from 0 in order of their requests, and an action names only a live one. */
+ * Its blocks are numbered from 0 in order of their requests, and an action names only a live one.
+ */
 #ifndef ML_ANALYSIS_SHRINK_PLAN_H
 #define ML_ANALYSIS_SHRINK_PLAN_H
 

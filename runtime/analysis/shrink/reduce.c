@@ -1,4 +1,5 @@
-/* Delta debugging: edits to ever shorter runs of a plan's actions, kept if the judge prefers them. */
+/* Delta debugging: edits to ever shorter runs of a plan's actions, kept if the judge prefers them.
+ */
 #include <stdlib.h>
 
 #include "analysis/shrink/search.h"

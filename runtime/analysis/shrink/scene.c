@@ -40,14 +40,13 @@ ml_status ml_scene_of(const ml_replay *replay, ml_action request, bool had_block
   const ml_pool *pool = replay->pool;
   ml_census census;
   ML_TRY(ml_replay_census(replay, ML_NO_OP, NULL, NULL, &census));
-  ml_scene scene = {
-      .request = request,
-      /* A device has a capacity even where a replay has none. */
-      .usable = ml_min(census.usable_bytes, pool->device_bytes + pool->wrapped_bytes),
-      .live = pool->requested_bytes,
-      .mapped = pool->wrapped_bytes,
-      .reserved = pool->reserved_bytes,
-      .had_blocks_in_flight = had_blocks_in_flight};
+  ml_scene scene = {.request = request,
+                    /* A device has a capacity even where a replay has none. */
+                    .usable = ml_min(census.usable_bytes, pool->device_bytes + pool->wrapped_bytes),
+                    .live = pool->requested_bytes,
+                    .mapped = pool->wrapped_bytes,
+                    .reserved = pool->reserved_bytes,
+                    .had_blocks_in_flight = had_blocks_in_flight};
   for (ml_index index = 1; index < pool->records.count; index++) {
     const ml_record *block = ml_pool_record(pool, index);
     if (!ml_is_in_segment(block)) continue;

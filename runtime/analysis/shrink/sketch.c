@@ -36,7 +36,8 @@ static ml_status add_ballast(sketch *self) {
                           (ml_piece){.kind = ML_PIECE_BALLAST, .starts_segment = true});
 }
 
-/* The first pin is half the others, so that in an expandable segment each may straddle two pages. */
+/* The first pin is half the others, so that in an expandable segment each may straddle two pages.
+ */
 static ml_status draw_one_segment(sketch *self, ml_piece_kind kind, uint64_t hole, size_t count) {
   bool is_paged = self->blueprint.torch && self->blueprint.torch->is_expandable;
   for (size_t i = 0; i < count; i++) {

@@ -19,7 +19,9 @@ local REMEDIES = { "expandable_segments:True", "max_split_size_mb:128" }
 ---@param path string
 ---@param input any
 local function refuse_to_replace(path, input)
-  if type(input) == "string" and internal.is_same_file(path, input == "-" and "/dev/stdin" or input) then
+  if
+    type(input) == "string" and internal.is_same_file(path, input == "-" and "/dev/stdin" or input)
+  then
     errors.raise("shrink", "%s is an input, and would be overwritten", path)
   end
 end

@@ -18,6 +18,7 @@ local ml = require "memlab"
 
 describe("a $verdict pool", function()
   it("has no room for $request", function()
+    -- Every setting is given, so that no flag or configuration can change one.
     local gpu = ml.device {
       $settings
     }
@@ -72,7 +73,8 @@ local function settings_lines(chosen)
     size_field("overhead", chosen.overhead),
     size_field("limit", chosen.limit),
   }
-  lines[#lines + 1] = chosen.fraction and ("fraction = %s,"):format(summary.fraction(chosen.fraction))
+  lines[#lines + 1] = chosen.fraction
+    and ("fraction = %s,"):format(summary.fraction(chosen.fraction))
   if chosen.can_adopt then
     lines[#lines + 1] = ("unified = %s,"):format(chosen.unified)
     lines[#lines + 1] = "can_adopt = true,"
@@ -86,14 +88,16 @@ end
 local function comment_lines(found, reproducer)
   local lines = { summary.of(reproducer.scene) }
   if reproducer.is_cured then
-    lines[#lines + 1] = ("It succeeds with the options %s."):format(code.quote(assert(found.remedy)))
+    lines[#lines + 1] = ("It succeeds with the options %s."):format(
+      code.quote(assert(found.remedy))
+    )
   end
   local policy, is_file = summary.policy(found.settings.policy)
   if is_file then
     lines[#lines + 1] = ("It needs the policy %s in the working folder."):format(code.quote(policy))
   end
   for number, line in ipairs(lines) do
-    lines[number] = "-- " .. line
+    lines[number] = "-- " .. line:gsub(", but ", ",\n-- but ", 1)
   end
   return lines
 end

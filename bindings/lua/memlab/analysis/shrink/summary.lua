@@ -7,8 +7,8 @@ local CAUSES = {
   rounding = "lost to the rounding up of live blocks",
   pinned = "free only inside segments that live blocks pin",
   other_stream = "cached for other streams",
-  other_pool = "cached in other pools, which a private one shares nothing with",
-  in_flight = "freed but still in use by a stream when the request comes",
+  other_pool = "cached in another pool than the request's",
+  in_flight = "in flight, behind a stream's work, when the request comes",
   idle = "in idle segments that the policy does not release",
 }
 

@@ -10,7 +10,9 @@ local warn = require "memlab.warnings"
 local function warn_of_differences(result)
   local original = result.original
   if result.cause ~= original.cause then
-    warn(("no short program has the job's main cause. In the job: %s %s"):format(summary.of(original)))
+    warn(
+      ("no short program has the job's main cause. In the job: %s %s"):format(summary.of(original))
+    )
   end
 end
 
@@ -48,7 +50,9 @@ return function(words)
     "memlab shrink job.pickle -o oom_spec.lua"
   )
   parser:argument("trace", source.TRACE_HELP)
-  parser:option("--output -o", "A .lua spec or a plain .trace. Default: print the spec."):argname "FILE"
+  parser
+    :option("--output -o", "A .lua spec or a plain .trace. Default: print the spec.")
+    :argname "FILE"
   local given = flags.parse(parser, words)
   local settings = source.settings_of(given, { given.trace })
   local result = source.analyse(ml.shrink, given.trace, given.output, settings)
