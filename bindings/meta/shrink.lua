@@ -31,6 +31,9 @@
 ---@field remedy string? The first that gets the original past its failure.
 ---@field reproducers memlab.ShrinkReproducer[] The best first.
 
+---Takes the index of the failure, or nil for the first, and then options that might be remedies.
+---@alias memlab.Shrinker fun(trace: memlab.Trace, track: integer, settings: table, ...: any): any
+
 ---@class memlab.Internal
----@field shrink fun(trace: memlab.Trace, track: integer, settings: table, failure: integer?, ...: string): memlab.ShrinkSearch?
+---@field shrink memlab.Shrinker Gives a memlab.ShrinkSearch, or nil if that request does not fail.
 ---@field is_same_file fun(a: string, b: string): boolean

@@ -8,7 +8,7 @@
 ---@field live_bytes integer As requested.
 ---@field reserved_bytes integer
 ---@field usable_bytes integer The capacity less the overhead, under any limit or fraction.
----@field cause "rounding"|"pinned"|"other_stream"|"other_pool"|"in_flight"|"idle"|nil Where most of a fragmented pool's other bytes were.
+---@field cause string? Where most of a fragmented pool's waste was, such as "pinned".
 ---@field cause_bytes integer
 
 ---The short program's figures. If the job does not fail, it has only `verdict` and the last field.

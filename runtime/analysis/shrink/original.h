@@ -14,11 +14,11 @@ typedef struct ml_original {
 } ml_original;
 
 /* It needs destroying whatever the status. */
-ml_status ml_original_play(const ml_shrink_query *query, ml_original *original);
-void ml_original_destroy(ml_original *original);
+ml_status ml_original_play(const ml_shrink_query *query, ml_original *self);
+void ml_original_destroy(ml_original *self);
 
 /* Whether the request that failed would succeed under these options, and no other fail anew. */
-ml_status ml_original_is_cured(const ml_original *original, const ml_shrink_query *query,
+ml_status ml_original_is_cured(const ml_original *self, const ml_shrink_query *query,
                                const char *options, bool *is_cured);
 
 #endif

@@ -37,21 +37,23 @@ describe("a $verdict pool", function()
 end)
 ]]
 
----A device inherits what it is not given from flags and configuration, so this gives it everything.
----A limit of the capacity and a fraction of 1 change nothing, unless mappings may pass the capacity.
+---A device inherits what it is not given from flags and configuration, so this gives it a limit
+---and a fraction that change nothing. Only pytorch's fraction leaves room for mappings.
 ---@param found memlab.ShrinkSettings
 ---@param actions memlab.ShrinkAction[]
 ---@return table<string, any>
 local function device_settings(found, actions)
-  local chosen = tables.copy({ backend = "sim", limit = found.capacity }, found)
-  chosen.unified = nil
+  local mapped = 0
   for _, action in ipairs(actions) do
-    if action.kind == "adopt" then
-      chosen.unified, chosen.can_adopt = found.unified, true
-    end
+    mapped = mapped + (action.kind == "adopt" and action.size or 0)
   end
-  local is_neutral = chosen.limit <= chosen.capacity or not chosen.can_adopt
-  chosen.fraction = found.fraction or is_neutral and 1 or nil
+  local chosen = tables.copy({ backend = "sim", limit = found.capacity + mapped }, found)
+  if mapped > 0 then
+    chosen.can_adopt = true
+  end
+  if mapped == 0 or found.policy == "pytorch" then
+    chosen.fraction = found.fraction or 1
+  end
   return chosen
 end
 

@@ -45,7 +45,7 @@ end
 ---@return string name
 ---@return boolean is_file
 function summary.policy(policy)
-  local name = policy:match "[^/]*$"
+  local name = policy:gsub("^custom:", ""):match "[^/]*$"
   return name, name:lower():find "%.lua$" ~= nil
 end
 

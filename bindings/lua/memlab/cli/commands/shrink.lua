@@ -36,7 +36,7 @@ end
 ---@return string
 local function why_not(result)
   return result.fails_only_as_recorded
-      and "The recording's failure does not happen in a replay; `memlab verify` shows where they part."
+      and "The recorded failure does not happen in a replay; `memlab verify` shows why."
     or "The job does not run out of memory. A smaller --capacity would make it."
 end
 
