@@ -7,7 +7,7 @@ local code = {}
 ---Lua allows a function 200 locals. With more objects than this, each kind goes in a list.
 local MOST_LOCALS = 150
 
-local UNITS = { { "GiB", 2 ^ 30 }, { "MiB", 2 ^ 20 }, { "KiB", 2 ^ 10 } }
+local UNITS = { { "TiB", 2 ^ 40 }, { "GiB", 2 ^ 30 }, { "MiB", 2 ^ 20 }, { "KiB", 2 ^ 10 } }
 
 ---An exact size, in the largest unit that divides it.
 ---@param bytes integer

@@ -10,6 +10,8 @@ local text = require "memlab.text"
 
 local spec = {}
 
+local NO_LIMIT = 2 ^ 53 -- The largest capacity.
+
 local TEMPLATE = [[
 -- Written by `memlab shrink`. Run it with `memlab test`.
 --
@@ -43,15 +45,11 @@ end)
 ---@param actions memlab.ShrinkAction[]
 ---@return table<string, any>
 local function device_settings(found, actions)
-  local mapped = 0
+  local chosen = tables.copy({ backend = "sim", limit = NO_LIMIT }, found)
   for _, action in ipairs(actions) do
-    mapped = mapped + (action.kind == "adopt" and action.size or 0)
+    chosen.can_adopt = chosen.can_adopt or action.kind == "adopt" or nil
   end
-  local chosen = tables.copy({ backend = "sim", limit = found.capacity + mapped }, found)
-  if mapped > 0 then
-    chosen.can_adopt = true
-  end
-  if mapped == 0 or found.policy == "pytorch" then
+  if not chosen.can_adopt or found.policy == "pytorch" then
     chosen.fraction = found.fraction or 1
   end
   return chosen
@@ -73,7 +71,7 @@ local function settings_lines(chosen)
     ("options = %s,"):format(code.quote(chosen.options)),
     size_field("capacity", chosen.capacity),
     size_field("overhead", chosen.overhead),
-    size_field("limit", chosen.limit),
+    size_field("limit", chosen.limit) .. (chosen.limit == NO_LIMIT and " -- none" or ""),
   }
   lines[#lines + 1] = chosen.fraction
     and ("fraction = %s,"):format(summary.fraction(chosen.fraction))
