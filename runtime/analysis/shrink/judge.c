@@ -55,7 +55,7 @@ static ml_status play(ml_replay *replay, const ml_plan *plan, ml_trial *trial, m
     if (!step.has_failed) continue;
     *trial = i + 1 < plan->actions.count ? ML_TRIAL_TOO_TIGHT : ML_TRIAL_ALIKE;
     if (*trial == ML_TRIAL_ALIKE)
-      ML_TRY(ml_scene_of(replay, plan->actions.items[i], had_blocks_in_flight, scene));
+      *scene = ml_scene_of(replay, plan->actions.items[i], had_blocks_in_flight);
     break;
   }
   return ML_OK;

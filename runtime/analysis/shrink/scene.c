@@ -1,7 +1,5 @@
 #include "analysis/shrink/scene.h"
 
-#include "core/error.h"
-#include "memlab/census.h"
 #include "pool/policy/policy.h"
 #include "pool/policy/pytorch/allocator.h"
 
@@ -35,14 +33,12 @@ ml_cause ml_cause_of(const ml_pool *pool, const ml_record *block, const ml_scene
   return came_too_late(pool, block, scene) ? ML_CAUSE_IN_FLIGHT : ML_CAUSE_PINNED;
 }
 
-ml_status ml_scene_of(const ml_replay *replay, ml_action request, bool had_blocks_in_flight,
-                      ml_scene *result) {
+ml_scene ml_scene_of(const ml_replay *replay, ml_action request, bool had_blocks_in_flight) {
   const ml_pool *pool = replay->pool;
-  ml_census census;
-  ML_TRY(ml_replay_census(replay, ML_NO_OP, NULL, NULL, &census));
+  uint64_t usable = ml_replay_summary_of(replay).usable_bytes;
   ml_scene scene = {.request = request,
                     /* A device has a capacity even where a replay has none. */
-                    .usable = ml_min(census.usable_bytes, pool->device_bytes + pool->wrapped_bytes),
+                    .usable = ml_min(usable, pool->device_bytes + pool->wrapped_bytes),
                     .live = pool->requested_bytes,
                     .mapped = pool->wrapped_bytes,
                     .reserved = pool->reserved_bytes,
@@ -55,6 +51,5 @@ ml_status ml_scene_of(const ml_replay *replay, ml_action request, bool had_block
   }
   for (ml_cause cause = 0; cause < ML_CAUSE_COUNT; cause++)
     if (scene.waste[cause] > scene.waste[scene.cause]) scene.cause = cause;
-  *result = scene;
-  return ML_OK;
+  return scene;
 }

@@ -31,8 +31,7 @@ typedef struct ml_scene {
 } ml_scene;
 
 /* The replay has just failed the request. */
-ml_status ml_scene_of(const ml_replay *replay, ml_action request, bool had_blocks_in_flight,
-                      ml_scene *result);
+ml_scene ml_scene_of(const ml_replay *replay, ml_action request, bool had_blocks_in_flight);
 
 static inline bool ml_scene_is_full(const ml_scene *scene) {
   return scene->live + scene->request.size > scene->usable;

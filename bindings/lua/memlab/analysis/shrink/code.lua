@@ -108,47 +108,51 @@ function Writer:request(action)
     or ("gpu:alloc(%s)"):format(size)
 end
 
----@type table<string, fun(self: memlab.ShrinkWriter, action: memlab.ShrinkAction)>
+---@type table<string, fun(writer: memlab.ShrinkWriter, action: memlab.ShrinkAction)>
 local WRITERS = {}
 
-function WRITERS.alloc(self, action)
-  local call = self:request(action)
-  local start = self.is_used[action.block] and self:declare("block", action.block) or ""
-  self.is_mapping[action.block] = action.kind == "adopt" or nil
-  self:add("%s", code.with_rounded(start .. call, action.size))
+function WRITERS.alloc(writer, action)
+  local call = writer:request(action)
+  local start = writer.is_used[action.block] and writer:declare("block", action.block) or ""
+  writer.is_mapping[action.block] = action.kind == "adopt" or nil
+  writer:add("%s", code.with_rounded(start .. call, action.size))
 end
 
 WRITERS.adopt = WRITERS.alloc
 
-function WRITERS.launch(self, action)
-  self:add('%s:launch("1ms")', self:stream(action.stream))
+function WRITERS.launch(writer, action)
+  writer:add('%s:launch("1ms")', writer:stream(action.stream))
 end
 
 ---A replay takes a recorded stream to be busy, but a device's must be given work.
-function WRITERS.free(self, action)
-  for _, stream in ipairs(self.users[action.block] or {}) do
-    self:add('%s:launch("1ms")', self:stream(stream))
+function WRITERS.free(writer, action)
+  for _, stream in ipairs(writer.users[action.block] or {}) do
+    writer:add('%s:launch("1ms")', writer:stream(stream))
   end
-  local format = self.is_mapping[action.block] and "%s:drop()" or "gpu:free(%s)"
-  self:add(format, self.names.block[action.block])
+  local format = writer.is_mapping[action.block] and "%s:drop()" or "gpu:free(%s)"
+  writer:add(format, writer.names.block[action.block])
 end
 
-function WRITERS.record_stream(self, action)
-  self.users[action.block] = self.users[action.block] or {}
-  table.insert(self.users[action.block], action.stream)
-  self:add("gpu:record_stream(%s, %s)", self.names.block[action.block], self:stream(action.stream))
+function WRITERS.record_stream(writer, action)
+  writer.users[action.block] = writer.users[action.block] or {}
+  table.insert(writer.users[action.block], action.stream)
+  writer:add(
+    "gpu:record_stream(%s, %s)",
+    writer.names.block[action.block],
+    writer:stream(action.stream)
+  )
 end
 
-function WRITERS.synchronize(self, action)
-  self:add("%s:synchronize()", self:stream(action.stream))
+function WRITERS.synchronize(writer, action)
+  writer:add("%s:synchronize()", writer:stream(action.stream))
 end
 
-function WRITERS.empty_cache(self)
-  self:add "gpu:release_cached_memory()"
+function WRITERS.empty_cache(writer)
+  writer:add "gpu:release_cached_memory()"
 end
 
-function WRITERS.release_pool(self, action)
-  self:add("%s:release()", self:pool(action))
+function WRITERS.release_pool(writer, action)
+  writer:add("%s:release()", writer:pool(action))
 end
 
 ---@param actions memlab.ShrinkAction[]
