@@ -20,12 +20,6 @@ static uint64_t bit(unsigned position) { return UINT64_C(1) << position; }
 static uint64_t bits_above(unsigned position) { return ~UINT64_C(1) << position; }
 static unsigned lowest_bit(uint64_t bits) { return (unsigned)__builtin_ctzll(bits); }
 
-/* Hashing the index balances the tree with no stored field, and the same way on every run. */
-static uint32_t priority(ml_index index) {
-  uint32_t mixed = index * UINT32_C(0x9e3779b1);
-  return (mixed ^ mixed >> 15) * UINT32_C(0x85ebca6b);
-}
-
 static bool precedes(const ml_record *a, const ml_record *b) {
   if (a->size != b->size) return a->size < b->size;
   return a->rank != b->rank ? a->rank < b->rank : a->address < b->address;
@@ -58,7 +52,7 @@ void ml_arena_insert(ml_arena *arena, ml_record *records, ml_index index) {
 
   hook place = {&arena->roots[size_class], ML_NONE};
   ml_index node;
-  while ((node = *place.link) && priority(node) > priority(index))
+  while ((node = *place.link) && ml_tree_priority(node) > ml_tree_priority(index))
     place = precedes(block, &records[node]) ? left_of(records, node) : right_of(records, node);
   hang(records, place, index);
 
@@ -81,7 +75,7 @@ void ml_arena_insert(ml_arena *arena, ml_record *records, ml_index index) {
 /* Hangs two subtrees, all of `lower` preceding all of `higher`, in one place. */
 static void join(ml_record *records, hook place, ml_index lower, ml_index higher) {
   while (lower && higher) {
-    if (priority(lower) > priority(higher)) {
+    if (ml_tree_priority(lower) > ml_tree_priority(higher)) {
       hang(records, place, lower);
       place = right_of(records, lower);
       lower = *place.link;
@@ -166,7 +160,7 @@ static ml_status check_subtree(walk *state, ml_index node, ml_index parent) {
   if (!node) return ML_OK;
   const ml_record *block = &state->records[node];
   ML_INVARIANT(block->tree.parent == parent);
-  ML_INVARIANT(!parent || priority(parent) > priority(node));
+  ML_INVARIANT(!parent || ml_tree_priority(parent) > ml_tree_priority(node));
   ML_INVARIANT(class_of(block->size) == state->size_class);
 
   ML_TRY(check_subtree(state, block->tree.left, node));

@@ -119,7 +119,7 @@ static void file_away(ml_pool *pool, ml_index block) {
   }
 
   const ml_fence *fence = fence_at(pool, record->fences);
-  if (fence->stream == record->stream && !fence->next_of_block) {
+  if (fence->stream == record->stream && !fence->next_of_block && !pool->policy->never_reclaims) {
     block = merge_if_ordered(pool, block, record->before);
     block = merge_if_ordered(pool, block, ml_pool_record(pool, block)->after);
     record = ml_pool_record(pool, block);

@@ -173,6 +173,10 @@ ml_status ml_pool_alloc(ml_pool *pool, ml_request request, ml_index *block) {
   return ML_OK;
 }
 
+static ml_status policy_report(ml_pool *pool) {
+  return pool->policy->report ? pool->policy->report(pool) : ML_OK;
+}
+
 ml_status ml_pool_free(ml_pool *pool, ml_index block) {
   ml_record *record = ml_pool_record(pool, block);
   ml_records_prefetch(&pool->records, record->before);
@@ -188,7 +192,7 @@ ml_status ml_pool_free(ml_pool *pool, ml_index block) {
     ml_inflight_enter(pool, block);
   else
     pool->policy->retire(pool, block);
-  return ML_OK;
+  return policy_report(pool);
 }
 
 static void release_cache(ml_pool *pool) {
@@ -254,7 +258,7 @@ ml_status ml_pool_release_cached(ml_pool *pool, uint64_t *bytes) {
   ml_inflight_retire(pool);
   release_cache(pool);
   *bytes = before - pool->reserved_bytes;
-  return ML_OK;
+  return policy_report(pool);
 }
 
 ml_pool_stats ml_pool_read_stats(ml_pool *pool) {

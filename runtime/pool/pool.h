@@ -125,6 +125,7 @@ ml_status ml_pool_adopt(ml_pool *pool, int file, ml_request request, ml_index *m
 /* Makes a loose block live, for a caller that has placed it itself. */
 ml_index ml_pool_hand_out(ml_pool *pool, ml_index loose, const ml_request *request);
 
+/* If it is the policy that fails, the block has been freed. */
 ml_status ml_pool_free(ml_pool *pool, ml_index block);
 void ml_pool_drop(ml_pool *pool, ml_index mapping);
 

@@ -135,6 +135,12 @@ static inline void ml_records_rank_piece(ml_records *records, ml_index index) {
 /* Extends a block over one of its neighbours, which must be on no list and in no tree. */
 void ml_records_absorb(ml_records *records, ml_index index, ml_index neighbour);
 
+/* Hashing the index balances a treap with no stored field, and the same way on every run. */
+static inline uint32_t ml_tree_priority(ml_index index) {
+  uint32_t mixed = index * UINT32_C(0x9e3779b1);
+  return (mixed ^ mixed >> 15) * UINT32_C(0x85ebca6b);
+}
+
 static inline bool ml_is_whole_segment(const ml_record *record) {
   return (record->before | record->after) == ML_NONE;
 }

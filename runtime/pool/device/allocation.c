@@ -56,9 +56,9 @@ ml_status ml_alloc_sized(ml_device device, uint64_t bytes, const ml_alloc_option
 static ml_status free_index(ml_slot *slot, ml_index index) {
   uint64_t bytes = ml_pool_record(slot->pool, index)->held.requested;
   ML_NOTIFY(freeing, slot, index);
-  ML_TRY(ml_pool_free(slot->pool, index));
-  ml_bank_subtract(slot->bank, bytes);
-  return ML_OK;
+  ml_status status = ml_pool_free(slot->pool, index);
+  if (ml_pool_record(slot->pool, index)->state != ML_LIVE) ml_bank_subtract(slot->bank, bytes);
+  return status;
 }
 
 static ml_status free_block(ml_slot *slot, ml_block block) {

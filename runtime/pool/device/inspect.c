@@ -29,12 +29,14 @@ static ml_block_info describe(const ml_slot *slot, ml_index index) {
   }
   if (info.state == ML_BLOCK_ADOPTED) return info;
 
-  ml_arena_label label = {.has_stream = info.state != ML_BLOCK_FREE, .stream = block->stream};
+  ml_arena_label label = {0};
   if (pool->policy->label) label = pool->policy->label(pool, block->arena);
   info.private_pool = label.private_pool;
   info.is_expandable = ml_is_expandable(pool, block->arena);
   info.pool = label.pool;
-  if (label.has_stream) info.stream = ml_default_stream(slot->device) + label.stream;
+  if (label.has_stream || info.state != ML_BLOCK_FREE)
+    info.stream =
+        ml_default_stream(slot->device) + (label.has_stream ? label.stream : block->stream);
   return info;
 }
 

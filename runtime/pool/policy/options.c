@@ -7,10 +7,11 @@
 #include "core/error.h"
 #include "core/names.h"
 
-static char *without_spaces(const char *text) {
-  char *copy = calloc(strlen(text) + 1, 1);
-  for (char *end = copy; copy && *text; text++)
+char *ml_squeeze_options(char *copy, const char *text) {
+  char *end = copy;
+  for (; *text; text++)
     if (!isspace((unsigned char)*text)) *end++ = *text;
+  *end = '\0';
   return copy;
 }
 
@@ -23,15 +24,21 @@ char *ml_next_option(char **rest) {
   return item;
 }
 
-static ml_status apply_item(char *item, const ml_option *options, size_t count, void *settings) {
+ml_status ml_split_option(char *item, char **value) {
   char *colon = strchr(item, ':');
   if (!colon || !colon[1])
     return ml_fail(ML_INVALID_ARGUMENT, "option '%s' is not of the form key:value", item);
   *colon = '\0';
+  *value = colon + 1;
+  return ML_OK;
+}
 
+static ml_status apply_item(char *item, const ml_option *options, size_t count, void *settings) {
+  char *value;
+  ML_TRY(ml_split_option(item, &value));
   for (size_t i = 0; i < count; i++) {
     if (strcmp(item, options[i].name) != 0) continue;
-    ml_status status = options[i].apply(settings, colon + 1);
+    ml_status status = options[i].apply(settings, value);
     if (status != ML_OK) ml_set_cause("option '%s': %s", item, ml_last_error_cause());
     return status;
   }
@@ -41,10 +48,10 @@ static ml_status apply_item(char *item, const ml_option *options, size_t count, 
 
 ml_status ml_parse_options(const char *policy, const char *text, const ml_option *options,
                            size_t option_count, void *settings) {
-  char *copy = without_spaces(text);
+  char *copy = malloc(strlen(text) + 1);
   if (!copy) return ml_fail_no_host_memory();
   ml_status status = ML_OK;
-  for (char *rest = copy; *rest && status == ML_OK;) {
+  for (char *rest = ml_squeeze_options(copy, text); *rest && status == ML_OK;) {
     char *item = ml_next_option(&rest);
     if (*item) status = apply_item(item, options, option_count, settings);
   }

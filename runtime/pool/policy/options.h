@@ -10,8 +10,14 @@ typedef struct ml_option {
   ml_status (*apply)(void *settings, char *value); /* May cut the value up. */
 } ml_option;
 
+/* Copies the text without its white space, and returns the copy. */
+char *ml_squeeze_options(char *copy, const char *text);
+
 /* Ends the item at `*rest`, and moves `*rest` past it. */
 char *ml_next_option(char **rest);
+
+/* Ends an item after its key. */
+ml_status ml_split_option(char *item, char **value);
 
 ml_status ml_parse_options(const char *policy, const char *text, const ml_option *options,
                            size_t option_count, void *settings);

@@ -1,6 +1,6 @@
 /* A policy decides placement and growth, through cache.h, inflight.h and wait.h. It knows nothing
  * of the backend, and the pool keeps all the telemetry. To add one, write a file that defines an
- * ml_policy and list it in registry.c. */
+ * ml_policy and list it in registry.c. custom/ serves those that a caller defines. */
 #ifndef ML_POOL_POLICY_POLICY_H
 #define ML_POOL_POLICY_POLICY_H
 
@@ -14,10 +14,15 @@ typedef struct ml_arena_label {
 
 struct ml_policy {
   const char *name;
-  size_t state_size; /* Of pool->policy_state, which starts zeroed. */
+  const char *recorded_name; /* In a trace, if that is another. */
+  size_t state_size;         /* Of pool->policy_state, which starts zeroed. */
 
   /* Any stream may get any block, so a block freed while its own stream is busy is in flight. */
   bool shares_between_streams;
+
+  /* It takes no block that is in flight, so those never merge, and each retires as it was placed.
+   */
+  bool never_reclaims;
 
   /* Finished blocks retire only at a request or a release, not when the figures are read. */
   bool retires_lazily;
@@ -38,6 +43,7 @@ struct ml_policy {
   void (*destroy)(void *state);         /* Even if it never started. */
   void (*release_cache)(ml_pool *pool); /* In place of releasing every idle segment. */
   ml_status (*before_release)(ml_pool *pool); /* Of the cache, at the caller's wish. */
+  ml_status (*report)(ml_pool *pool);         /* A failure in a call that could not return it. */
   void (*note_free)(ml_pool *pool, const ml_record *block);
   void (*note_release)(ml_pool *pool, const ml_record *segment);
   void (*note_reset)(ml_pool *pool);
@@ -48,6 +54,10 @@ struct ml_policy {
 };
 
 extern const ml_policy ml_caching_policy, ml_direct_policy, ml_pytorch_policy, ml_rmm_pool_policy;
+
+static inline const char *ml_recorded_name(const ml_policy *policy) {
+  return policy->recorded_name ? policy->recorded_name : policy->name;
+}
 
 /* A null name gives the default. */
 ml_status ml_find_policy(const char *name, const ml_policy **policy);

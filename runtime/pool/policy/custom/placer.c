@@ -1,0 +1,245 @@
+#include "pool/policy/custom/placer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "pool/cache.h"
+
+enum { RECORDS_FOR_A_CLAIM = 3 }; /* One for each side of the block, and one if its own is spent. */
+
+void ml_placer_init(ml_placer *self, ml_pool *pool, bool per_stream) {
+  *self = (ml_placer){.pool = pool, .per_stream = per_stream, .vacancies = {&pool->records}};
+  pool->records.tie_rule = ML_TIES_BY_SEGMENT_AGE;
+}
+
+void ml_placer_destroy(ml_placer *self) {
+  free(self->segments.items);
+  free(self->groups.items);
+  free(self->vacancies.nodes.items);
+  ml_map_destroy(&self->segments_by_number);
+  ml_map_destroy(&self->arenas_by_name_and_stream);
+  ml_interner_destroy(&self->group_names);
+}
+
+/* Null if the pool has none of that number. */
+static const ml_placer_segment *segment_at(const ml_placer *self, ml_segment number) {
+  uint32_t slot = ml_map_get(&self->segments_by_number, number);
+  return slot == ML_MAP_NONE ? NULL : &self->segments.items[slot];
+}
+
+ml_status ml_placer_find_segment(const ml_placer *self, ml_segment number,
+                                 const ml_placer_segment **segment) {
+  *segment = segment_at(self, number);
+  if (*segment) return ML_OK;
+  bool was_made = number > 0 && number <= self->pool->records.last_rank;
+  return ml_fail(ML_INVALID_ARGUMENT, "segment %" PRIu64 " %s", number,
+                 was_made ? "has been released" : "does not exist");
+}
+
+ml_index ml_placer_vacancy_at(const ml_placer *self, const ml_placer_segment *segment,
+                              uint64_t offset) {
+  return ml_vacancies_find(&self->vacancies, self->groups.items[segment->arena].vacancies,
+                           (ml_position){segment->number, segment->address + offset});
+}
+
+ml_extent ml_placer_extent_of(const ml_placer *self, ml_index block) {
+  const ml_record *record = ml_pool_record(self->pool, block);
+  return (ml_extent){record->rank, record->address - segment_at(self, record->rank)->address,
+                     record->size};
+}
+
+ml_status ml_placer_reserve(ml_placer *self) {
+  ML_TRY(ml_records_reserve(&self->pool->records, RECORDS_FOR_A_CLAIM));
+  return ml_vacancies_reserve(&self->vacancies);
+}
+
+static ml_index *set_for(const ml_placer *self, ml_index block) {
+  return &self->groups.items[ml_pool_record(self->pool, block)->arena].vacancies;
+}
+
+static void unlist_if_free(ml_placer *self, ml_index block) {
+  if (ml_pool_record(self->pool, block)->state != ML_FREE) return;
+  ml_index *root = set_for(self, block);
+  *root = ml_vacancies_remove(&self->vacancies, *root, block);
+}
+
+void ml_placer_take(ml_placer *self, ml_index block) {
+  unlist_if_free(self, block);
+  ml_cache_take(self->pool, block);
+}
+
+void ml_placer_put(ml_placer *self, ml_index block) {
+  unlist_if_free(self, ml_pool_record(self->pool, block)->before);
+  unlist_if_free(self, ml_pool_record(self->pool, block)->after);
+  ml_cache_put(self->pool, block);
+  ml_index *root = set_for(self, block);
+  *root = ml_vacancies_insert(&self->vacancies, *root, block);
+}
+
+void ml_placer_release_block(ml_placer *self, ml_index block) {
+  uint32_t slot = ml_map_take(&self->segments_by_number, ml_pool_record(self->pool, block)->rank);
+  ml_placer_segment last = self->segments.items[--self->segments.count];
+  self->segments.items[slot] = last;
+  /* The map has just lost a key, so this cannot make it grow. */
+  if (slot < self->segments.count) ml_map_put(&self->segments_by_number, last.number, slot);
+  ml_placer_take(self, block);
+  ml_cache_release(self->pool, block);
+}
+
+static uint16_t owning_stream(const ml_placer *self) {
+  return self->per_stream ? self->request->stream : 0;
+}
+
+static uint64_t group_key(const ml_placer *self, uint32_t name) {
+  return (uint64_t)name << 32 | owning_stream(self);
+}
+
+/* ML_OUT_OF_MEMORY if the group has never had a segment. */
+static ml_status find_arena(const ml_placer *self, const char *group, uint32_t *arena) {
+  ML_TRY(ml_require(self));
+  if (!self->request)
+    return ml_fail(ML_INVALID_ARGUMENT, "the pool grows and is searched only while placing");
+  uint32_t name;
+  if (!ml_intern_find(&self->group_names, group ? group : "", &name)) return ML_OUT_OF_MEMORY;
+  *arena = ml_map_get(&self->arenas_by_name_and_stream, group_key(self, name));
+  return *arena == ML_MAP_NONE ? ML_OUT_OF_MEMORY : ML_OK;
+}
+
+static ml_status provide_arena(ml_placer *self, const char *group, uint32_t *arena) {
+  ml_status status = find_arena(self, group, arena);
+  if (status != ML_OUT_OF_MEMORY) return status;
+  if (self->groups.count == ML_MAX_GROUPS)
+    return ml_fail(ML_LIMIT_REACHED, "a pool has at most %d groups", ML_MAX_GROUPS);
+  uint32_t name;
+  *arena = (uint32_t)self->groups.count;
+  ML_TRY(ml_intern(&self->group_names, group ? group : "", &name));
+  ML_TRY(ml_array_reserve(&self->groups, 1));
+  ML_TRY(ml_map_put(&self->arenas_by_name_and_stream, group_key(self, name), *arena));
+  ml_placer_group added = {self->group_names.strings.items[name], owning_stream(self), ML_NONE};
+  ml_array_push(&self->groups, added);
+  return ML_OK;
+}
+
+static ml_status give_range(const ml_placer *self, ml_index block, ml_extent *range) {
+  if (!block) return ML_OUT_OF_MEMORY;
+  *range = ml_placer_extent_of(self, block);
+  return ML_OK;
+}
+
+static ml_status grow(ml_placer *self, uint64_t bytes, const char *group, ml_extent *range) {
+  uint32_t arena;
+  ML_TRY(ml_require(range));
+  ML_TRY(provide_arena(self, group, &arena));
+  if (bytes == 0) return ml_fail(ML_INVALID_ARGUMENT, "a segment cannot be empty");
+  if (bytes > ML_MAX_CAPACITY) return ML_OUT_OF_MEMORY;
+  if (self->pool->records.last_rank == UINT32_MAX)
+    return ml_fail(ML_LIMIT_REACHED, "a pool makes fewer than 2^32 segments");
+  ML_TRY(ml_placer_reserve(self));
+  ML_TRY(ml_array_reserve(&self->segments, 1));
+
+  ml_index block;
+  ML_TRY(ml_cache_grow(self->pool, arena, bytes, &block));
+  const ml_record *record = ml_pool_record(self->pool, block);
+  ml_status status =
+      ml_map_put(&self->segments_by_number, record->rank, (uint32_t)self->segments.count);
+  if (status != ML_OK) {
+    ml_cache_release(self->pool, block);
+    return status;
+  }
+  ml_placer_segment added = {record->address, bytes, record->rank, arena};
+  ml_array_push(&self->segments, added);
+  ml_placer_put(self, block);
+  return give_range(self, block, range);
+}
+
+static ml_status best_fit(const ml_placer *self, uint64_t bytes, const char *group,
+                          ml_extent *range) {
+  uint32_t arena;
+  ML_TRY(ml_require(range));
+  ML_TRY(find_arena(self, group, &arena));
+  if (bytes > ML_MAX_CAPACITY) return ML_OUT_OF_MEMORY;
+  return give_range(self, ml_cache_best_fit(self->pool, arena, bytes), range);
+}
+
+static ml_status first_fit(const ml_placer *self, uint64_t bytes, const char *group,
+                           ml_extent after, ml_extent *range) {
+  uint32_t arena;
+  ML_TRY(ml_require(range));
+  ML_TRY(find_arena(self, group, &arena));
+  ml_position start = {after.segment, 0};
+  const ml_placer_segment *segment = segment_at(self, after.segment);
+  if (segment) start.address = segment->address + ml_min(after.offset, segment->size);
+  ml_index root = self->groups.items[arena].vacancies;
+  return give_range(self, ml_vacancies_first_fit(&self->vacancies, root, bytes, start), range);
+}
+
+/* Finding nothing is an everyday answer, so it is spared the writing of a message. */
+static ml_status finish_search(const char *op, ml_status status) {
+  return status == ML_OUT_OF_MEMORY ? status : ml_finish(op, status);
+}
+
+ml_status ml_placer_grow(ml_placer *pool, uint64_t bytes, const char *group, ml_extent *range) {
+  return finish_search("grow", grow(pool, bytes, group, range));
+}
+
+ml_status ml_placer_best_fit(ml_placer *pool, uint64_t bytes, const char *group, ml_extent *range) {
+  return finish_search("best_fit", best_fit(pool, bytes, group, range));
+}
+
+ml_status ml_placer_first_fit(ml_placer *pool, uint64_t bytes, const char *group,
+                              const ml_extent *after, ml_extent *range) {
+  return finish_search("first_fit",
+                       first_fit(pool, bytes, group, after ? *after : (ml_extent){0}, range));
+}
+
+/* The free block that is all of the segment, if there is one. */
+static ml_index idle_block(const ml_placer *self, const ml_placer_segment *segment) {
+  ml_index block = ml_placer_vacancy_at(self, segment, 0);
+  return block && ml_is_whole_segment(ml_pool_record(self->pool, block)) ? block : ML_NONE;
+}
+
+bool ml_placer_is_idle(const ml_placer *pool, ml_segment segment) {
+  const ml_placer_segment *found = pool ? segment_at(pool, segment) : NULL;
+  return found && idle_block(pool, found);
+}
+
+static ml_status release(ml_placer *self, ml_segment number) {
+  const ml_placer_segment *segment;
+  ML_TRY(ml_require(self));
+  ML_TRY(ml_placer_find_segment(self, number, &segment));
+  ml_index block = idle_block(self, segment);
+  if (!block)
+    return ml_fail(ML_INVALID_ARGUMENT,
+                   "segment %" PRIu64 " is in use: a block in it is live or in flight", number);
+  ml_placer_release_block(self, block);
+  return ML_OK;
+}
+
+ml_status ml_placer_release(ml_placer *pool, ml_segment segment) {
+  return ml_finish("release", release(pool, segment));
+}
+
+uint64_t ml_placer_headroom(const ml_placer *pool) {
+  return pool ? ml_cache_headroom(pool->pool) : 0;
+}
+
+ml_status ml_placer_check(const ml_placer *self) {
+  const ml_pool *pool = self->pool;
+  uint64_t listed = 0, free_blocks = 0, segments = 0;
+  for (uint32_t arena = 0; arena < self->groups.count; arena++)
+    ML_TRY(
+        ml_vacancies_check(&self->vacancies, self->groups.items[arena].vacancies, arena, &listed));
+  for (ml_index index = 1; index < pool->records.count; index++) {
+    const ml_record *block = ml_pool_record(pool, index);
+    if (block->state == ML_SPARE || block->state == ML_ADOPTED) continue;
+    const ml_placer_segment *segment = segment_at(self, block->rank);
+    ML_INVARIANT(segment && segment->number == block->rank && segment->arena == block->arena);
+    ML_INVARIANT(block->before || block->address == segment->address);
+    ML_INVARIANT(block->after || block->address + block->size == segment->address + segment->size);
+    free_blocks += block->state == ML_FREE;
+    segments += !block->before;
+  }
+  ML_INVARIANT(listed == free_blocks && segments == self->segments.count);
+  return ML_OK;
+}
