@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "native/binding.h"
+#include "native/policy.h"
 
 static const char objects_by_id; /* The key of a weak table. */
 
@@ -84,7 +85,7 @@ static ml_device_config check_config(lua_State *L, int index) {
       .name = mlua_opt_text(L, value + NAME, "name"),
       .backend = mlua_opt_text(L, value + BACKEND, "backend"),
       .capacity = mlua_opt_positive(L, value + CAPACITY, "capacity", mlua_check_size),
-      .policy = mlua_opt_text(L, value + POLICY, "policy"),
+      .policy = mlua_opt_policy(L, value + POLICY),
       .options = mlua_opt_text(L, value + OPTIONS, "options"),
       .limit = mlua_opt_positive(L, value + LIMIT, "limit", mlua_check_size),
       .overhead = mlua_opt_size(L, value + OVERHEAD, "overhead", 0),

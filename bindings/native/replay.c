@@ -1,5 +1,6 @@
 /* Replay objects. One keeps its trace alive through its environment. */
 #include "native/binding.h"
+#include "native/policy.h"
 
 typedef struct replay_object {
   const mlua_class *class;
@@ -34,7 +35,7 @@ ml_replay_options mlua_check_replay_options(lua_State *L, int index) {
                                      "overhead", "fraction", "from_empty"};
   int value = MLUA_UNPACK(L, index, keys);
   ml_replay_options options = {
-      .policy = mlua_opt_text(L, value + POLICY, "policy"),
+      .policy = mlua_opt_policy(L, value + POLICY),
       .options = mlua_opt_text(L, value + OPTIONS, "options"),
       .capacity = mlua_opt_positive(L, value + CAPACITY, "capacity", mlua_check_size),
       .limit = mlua_opt_positive(L, value + LIMIT, "limit", mlua_check_size),

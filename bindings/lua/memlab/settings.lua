@@ -1,6 +1,7 @@
 -- A device's settings, as they pass from configuration to flags to a script.
 local native = require "memlab.native"
 local number_as_text = require("memlab.text").number
+local policies = require "memlab.policies"
 local tables = require "memlab.tables"
 
 local internal = native.internal
@@ -51,7 +52,7 @@ end
 ---@return memlab.Settings
 function settings.merge(base, changes)
   local merged = tables.copy(base, changes)
-  local changes_policy = base.policy and tostring(merged.policy):lower() ~= base.policy:lower()
+  local changes_policy = base.policy and not policies.are_same(merged.policy, base.policy)
   if changes_policy and changes.options == nil then
     merged.options = nil
   end

@@ -8,7 +8,11 @@ local flags = {}
 flags.shared = {
   { "device", "NAME", "sim (default), host, cuda:N, or a device of the configuration." },
   { "capacity", "SIZE", "The device's size, such as 24GiB or a100-40gb. Default: 80GiB." },
-  { "policy", "NAME", "caching, pytorch, direct or rmm-pool. Default: a recording's, or caching." },
+  {
+    "policy",
+    "NAME",
+    "caching, pytorch, direct, rmm-pool or a .lua file. Default: a recording's, or caching.",
+  },
   { "options", "TEXT", "The policy's settings, such as max_split_size_mb:128." },
   { "limit", "SIZE", "Caps the pool's reserved bytes." },
   { "fraction", "F", "The share of the capacity that the pool may use, from 0 to 1." },

@@ -1,0 +1,72 @@
+/* Policies written in Lua. Each pool runs its policy in a Lua state of its own, since pools work on
+ * any thread. policy.c reads the file, policy_module.c checks what it declares, policy_hooks.c lets
+ * the pool call it, and policy_pool.c lets it call the pool. */
+#ifndef MLUA_POLICY_H
+#define MLUA_POLICY_H
+
+#include "native/binding.h"
+
+/* A policy's name, or null for nil. This is where a path, and nothing else, loads a file, so the
+ * value must be one that the user gave. */
+const char *mlua_opt_policy(lua_State *L, int index);
+
+/* A file's text. It never changes, and lasts as long as the process. */
+typedef struct mlua_policy_source {
+  const char *path, *text;
+  size_t size;
+  const struct mlua_policy_source *older;
+} mlua_policy_source;
+
+/* A policy at work: the state that the hooks are given. */
+typedef struct mlua_policy {
+  const mlua_policy_source *source;
+  lua_State *L;
+  ml_placer *placer; /* During a hook. */
+  bool per_stream, has_freed;
+} mlua_policy;
+
+/* What a policy's state has in its registry, by these numbers. */
+enum {
+  MLUA_POLICY_TABLE = 1, /* What the file returned. */
+  MLUA_POLICY_CHOICES,   /* Its `choices`, checked. */
+  MLUA_POLICY_POOL,      /* The first argument of each hook. */
+  MLUA_POLICY_SEGMENTS   /* The table of each segment, by its number. */
+};
+
+/* ---- policy_hooks.c ---- */
+
+/* Makes a state and runs the file in it. On success the caller closes it. */
+ml_status mlua_open_policy(const mlua_policy_source *source, const char *options,
+                           mlua_policy **policy);
+void mlua_close_policy(void *policy);
+
+/* The definition of an open policy's file. */
+ml_policy_definition mlua_policy_definition(const mlua_policy *policy);
+
+/* ---- The rest run in a policy's state, and raise their errors there ---- */
+
+/* Runs the file, and pushes the table that it returns, once that is checked. */
+void mlua_push_policy_module(lua_State *L, const mlua_policy_source *source);
+
+/* Pushes the values of the module's options: their defaults, or what the text gives. */
+void mlua_push_policy_options(lua_State *L, int module, const char *text);
+
+/* Pushes a plain copy of the module's `choices`, each of which its option would accept. */
+void mlua_push_policy_choices(lua_State *L, int module);
+
+void mlua_push_policy_pool(lua_State *L, mlua_policy *policy);
+
+/* `what` names the value in an error. */
+ml_segment mlua_policy_check_segment(lua_State *L, int index, const char *what);
+uint64_t mlua_policy_check_bytes(lua_State *L, int index, const char *what);
+
+/* Pushes the segment, the offset and the size, and returns 3. */
+int mlua_policy_push_extent(lua_State *L, ml_extent extent);
+
+/* Pushes the table of a segment that has gone back to the device, and keeps it no longer. */
+void mlua_policy_push_released(lua_State *L, ml_segment segment);
+
+/* Pushes words for a value that is of the wrong kind. */
+const char *mlua_policy_describe(lua_State *L, int index);
+
+#endif
