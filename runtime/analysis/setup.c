@@ -60,7 +60,8 @@ static ml_status keep_known_options(ml_replay *self, const ml_policy *policy, ch
 static ml_status choose_options(ml_replay *self, const ml_policy *policy, const char *given,
                                 bool *places_alike) {
   *places_alike = false;
-  bool is_own_policy = strcmp(policy->name, ml_trace_text(self->trace, self->track->policy)) == 0;
+  bool is_own_policy =
+      strcmp(ml_recorded_name(policy), ml_trace_text(self->trace, self->track->policy)) == 0;
   char *recorded = NULL;
   ml_status status = is_own_policy ? keep_known_options(self, policy, &recorded) : ML_OK;
   self->options = strdup(given ? given : recorded ? recorded : "");

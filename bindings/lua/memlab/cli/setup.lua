@@ -1,6 +1,7 @@
 -- Starts the session that the flags and the configuration describe.
 local errors = require "memlab.errors"
 local native = require "memlab.native"
+local policies = require "memlab.policies"
 local process = require "memlab.process"
 local read_config = require("memlab.config").read
 local sessions = require "memlab.session"
@@ -130,6 +131,37 @@ local function combine(given, config, options)
   }
 end
 
+---A policy's file is code, so only a configuration that the user named may load one.
+---@param layer memlab.Layer
+---@param given table<string, any>
+local function vet_policy(layer, given)
+  local path, origin = layer.values.policy or "", layer.origins.policy
+  if not policies.is_path(path) then
+    return
+  elseif given.config then
+    layer.values.policy = path:find "^/" and path or (given.config:match "^.*/" or "") .. path
+  elseif given.policy then
+    layer.values.policy, layer.origins.policy = policies.as_recorded(path), nil
+  else
+    local advice = ("pass --policy %s, or --config %s"):format(path, DEFAULT_CONFIG)
+    errors.usage("%s: a file that was only found cannot load a policy; %s", origin, advice)
+  end
+end
+
+---@param config memlab.Config
+---@param given table<string, any>
+local function vet_policies(config, given)
+  vet_policy(config.top, given)
+  local is_vetted = {} -- A device may have two keys.
+  for _, key in ipairs(tables.sorted_keys(config.devices)) do
+    local layer = config.devices[key]
+    if not is_vetted[layer] then
+      is_vetted[layer] = true
+      vet_policy(layer, given)
+    end
+  end
+end
+
 local setup = {}
 
 ---@param given table<string, any> The parsed flags.
@@ -142,6 +174,7 @@ function setup.start_session(given, options)
   end
   local is_found = options.finds_config and process.exists(DEFAULT_CONFIG)
   local config = read_config(given.config or is_found and DEFAULT_CONFIG or nil)
+  vet_policies(config, given)
   sessions.current = sessions.new(combine(given, config, options), 0, options.keeps_history)
   return sessions.current
 end
