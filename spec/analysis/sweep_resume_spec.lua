@@ -120,6 +120,17 @@ describe("an interrupted sweep", function()
     assert.equal("5", ran)
   end)
 
+  it("runs again the rows of a policy whose file has changed", function()
+    local policy = "return { place = function(pool) return pool:grow(%d), 0, 4 * 2 ^ 20 end }"
+    folder:write("grid.yaml", folder:read "grid.yaml" .. "\npolicy: mine.lua")
+    folder:write("mine.lua", policy:format(8 * api.MiB))
+    assert.equal("123", select(2, run("", "KILL")))
+    folder:write("mine.lua", policy:format(6 * api.MiB))
+    local rows, ran = resumed_rows()
+    assert.same({ "mine.lua", 6 * api.MiB }, { rows[1].policy, rows[1].peak_reserved_bytes })
+    assert.equal("1234", ran)
+  end)
+
   it("starts again with --fresh", function()
     run("", "KILL")
     assert.equal("1234", select(2, resumed_rows "--fresh"))
