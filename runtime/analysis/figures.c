@@ -32,6 +32,8 @@ ml_replay_summary ml_replay_summary_of(const ml_replay *replay) {
   summary.least_alike_capacity = capacity - device->least_free;
   summary.most_alike_capacity =
       capacity + ml_min(device->least_shortfall - 1, ML_MAX_CAPACITY - capacity);
+  if (replay->pool->has_shown_headroom)
+    summary.least_alike_capacity = summary.most_alike_capacity = capacity;
   summary.usable_bytes = usable_bytes(replay);
   return summary;
 }

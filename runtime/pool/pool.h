@@ -100,6 +100,7 @@ typedef struct ml_pool {
   ml_backend *backend;
   const ml_policy *policy;
   void *policy_state;
+  bool has_shown_headroom; /* To a policy, whose choices may then hang on any byte of capacity. */
   ml_waiter *wait;
   ml_witness *witness;
   void *owner;

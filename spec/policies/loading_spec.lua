@@ -184,6 +184,9 @@ describe("a policy that the user did not ask for", function()
       refused("memlab convert --limit 1GiB " .. trace .. " out.trace", "pass --policy")
       folder:write("s.lua", ("require('memlab').replay %q"):format(trace))
       refused("memlab run s.lua", "pass --policy")
+      for _, command in ipairs { "explain", "fit", "tune" } do
+        refused(("memlab %s %s"):format(command, trace), "pass --policy")
+      end
     end)
   end
 

@@ -1,6 +1,7 @@
 -- What the specs of the Lua API share.
 local assert = require "luassert"
 local ml = require "memlab"
+local policies = require "spec.support.policies"
 local shell = require "spec.support.shell"
 
 local api = { KiB = 2 ^ 10, MiB = 2 ^ 20, GiB = 2 ^ 30 }
@@ -83,9 +84,9 @@ function api.each_backend(policy, fn)
   end
 end
 
--- The same for every policy.
+-- The same for every policy, with the examples that are written in Lua.
 function api.each_pool(fn)
-  for _, policy in ipairs(ml.policies()) do
+  for _, policy in ipairs { policies.FIRST_FIT, policies.SLABS, unpack(ml.policies()) } do
     api.each_backend(policy, fn)
   end
 end

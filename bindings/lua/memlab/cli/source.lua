@@ -6,7 +6,6 @@ local flags = require "memlab.cli.flags"
 local ml = require "memlab"
 local native = require "memlab.native"
 local params = require "memlab.params"
-local policies = require "memlab.policies"
 local process = require "memlab.process"
 local scripts = require "memlab.analysis.scripts"
 local setup = require "memlab.cli.setup"
@@ -156,7 +155,7 @@ function source.open(given)
   end
   if info.devices[1] or given.gpu then
     local track = source.attempt(traces.find_track, "gpu", trace, given.gpu)
-    options.policy = policies.as_recorded(info.devices[track].policy)
+    options.policy = info.devices[track].policy
   end
   setup.start_session(given, options)
   return trace

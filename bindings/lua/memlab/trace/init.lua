@@ -1,6 +1,7 @@
 -- The part of the Lua API that records traces and looks into them.
 local errors = require "memlab.errors"
 local native = require "memlab.native"
+local policies = require "memlab.policies"
 local tables = require "memlab.tables"
 
 local internal = native.internal.trace
@@ -23,7 +24,12 @@ local known = setmetatable({}, { __mode = "k" })
 ---@param trace memlab.Trace
 ---@return { info: memlab.TraceInfo, stacks: memlab.Frame[][] }
 local function facts(trace)
-  known[trace] = known[trace] or { info = internal.info(trace), stacks = {} }
+  if not known[trace] then
+    known[trace] = { info = internal.info(trace), stacks = {} }
+    for _, device in ipairs(known[trace].info.devices) do
+      device.policy = policies.as_recorded(device.policy)
+    end
+  end
   return known[trace]
 end
 

@@ -221,7 +221,9 @@ ml_status ml_placer_release(ml_placer *pool, ml_segment segment) {
 }
 
 uint64_t ml_placer_headroom(const ml_placer *pool) {
-  return pool ? ml_cache_headroom(pool->pool) : 0;
+  if (!pool) return 0;
+  pool->pool->has_shown_headroom = true;
+  return ml_cache_headroom(pool->pool);
 }
 
 ml_status ml_placer_check(const ml_placer *self) {
