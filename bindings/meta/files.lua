@@ -4,6 +4,7 @@
 ---@class memlab.Internal
 ---@field find_files fun(pattern: string): string[] As a shell would, with numbers in order.
 ---@field file_stamp fun(path: string): string? It changes with the file. Only for a regular one.
+---@field is_same_file fun(a: string, b: string): boolean
 ---@field checksum fun(text: string): integer
 ---@field csv_quote fun(text: string): string
 

@@ -36,4 +36,3 @@
 
 ---@class memlab.Internal
 ---@field shrink memlab.Shrinker Gives a memlab.ShrinkSearch, or nil if that request does not fail.
----@field is_same_file fun(a: string, b: string): boolean

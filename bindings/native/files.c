@@ -62,6 +62,14 @@ static int file_stamp(lua_State *L) {
   return 1;
 }
 
+static int is_same_file(lua_State *L) {
+  struct stat a, b;
+  lua_pushboolean(L, stat(mlua_check_text(L, 1, "a path"), &a) == 0 &&
+                         stat(mlua_check_text(L, 2, "a path"), &b) == 0 && a.st_dev == b.st_dev &&
+                         a.st_ino == b.st_ino);
+  return 1;
+}
+
 static int checksum(lua_State *L) {
   size_t length;
   const char *text = luaL_checklstring(L, 1, &length);
@@ -80,12 +88,10 @@ static int csv_quote(lua_State *L) {
 }
 
 void mlua_add_files(lua_State *L) {
-  static const mlua_function internal[] = {{"write_file", write_file},
-                                           {"check_output", check_output},
-                                           {"find_files", find_files},
-                                           {"file_stamp", file_stamp},
-                                           {"checksum", checksum},
-                                           {"csv_quote", csv_quote},
-                                           {0}};
+  static const mlua_function internal[] = {
+      {"write_file", write_file},     {"check_output", check_output},
+      {"find_files", find_files},     {"file_stamp", file_stamp},
+      {"is_same_file", is_same_file}, {"checksum", checksum},
+      {"csv_quote", csv_quote},       {0}};
   mlua_add_functions(L, "internal", internal);
 }

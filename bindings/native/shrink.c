@@ -1,8 +1,6 @@
 /* The search for short programs that fail as a trace does. */
 #include "analysis/shrink/shrink.h"
 
-#include <sys/stat.h>
-
 #include "native/binding.h"
 
 enum { MOST_REMEDIES = 8 };
@@ -116,16 +114,8 @@ static int search(lua_State *L) {
   return 1;
 }
 
-static int is_same_file(lua_State *L) {
-  struct stat a, b;
-  lua_pushboolean(L, stat(mlua_check_text(L, 1, "a path"), &a) == 0 &&
-                         stat(mlua_check_text(L, 2, "a path"), &b) == 0 && a.st_dev == b.st_dev &&
-                         a.st_ino == b.st_ino);
-  return 1;
-}
-
 void mlua_add_shrink(lua_State *L) {
-  static const mlua_function internal[] = {{"shrink", search}, {"is_same_file", is_same_file}, {0}};
+  static const mlua_function internal[] = {{"shrink", search}, {0}};
   mlua_add_class(L, &result_class);
   mlua_add_functions(L, "internal", internal);
 }

@@ -14,10 +14,10 @@ static uint64_t usable_bytes(const ml_replay *replay) {
   const ml_pool *pool = replay->pool;
   uint64_t usable = pool->limit;
   if (replay->device.capacity) usable = ml_min(usable, pool->reserved_bytes + replay->device.free);
-  if (pool->policy != &ml_pytorch_policy) return usable;
-  uint64_t own = ml_min(ml_torch_of(pool)->limit, ml_torch_of(pool)->rejection_limit);
-  bool applies = replay->device.capacity && own != ML_TORCH_NO_LIMIT;
-  return applies ? ml_min(usable, own + pool->wrapped_bytes) : usable;
+  bool is_share_of_nothing = pool->policy->applies_fraction && !replay->device.capacity;
+  if (!pool->policy->ceiling || is_share_of_nothing) return usable;
+  uint64_t own = pool->policy->ceiling(pool);
+  return own == UINT64_MAX ? usable : ml_min(usable, own + pool->wrapped_bytes);
 }
 
 ml_replay_summary ml_replay_summary_of(const ml_replay *replay) {

@@ -122,6 +122,11 @@ describe("the verdict", function()
     end)
   end
 
+  it("counts only what an RMM pool's maximum leaves", function()
+    local settings = { policy = "rmm-pool", options = "maximum_size:700MiB" }
+    has({ verdict = "full", short_bytes = 4 * MiB }, explain(failures.pinned, settings))
+  end)
+
   it("leaves out mappings, which take none of a discrete card", function()
     local result = explain(failures.pinned:gsub("a 3", "adopt 9 900M\na 3"), {})
     has({ verdict = "fragmented", lower_bound_bytes = 704 * MiB }, result)

@@ -119,6 +119,13 @@ describe("tuning", function()
     assert.is_true(result.results[1].fits)
   end)
 
+  it("tries every combination of a Lua policy's choices", function()
+    local result = tune("a 1 2M 0", { policy = "scripts/policies/first_fit.lua" })
+    assert.equal((1 + 3) * (1 + 4), #result.results)
+    has({ options = "small:8MiB", line = "--options small:8MiB" }, result.results[1])
+    has({ peak_reserved_bytes = 256 * MiB }, row_for(result, "segment:256MiB,small:1MiB"))
+  end)
+
   it("refuses bad settings by name", function()
     api.fails("unknown option 'nonsense'", tune, failures.pinned, { options = "nonsense:1" })
     api.fails("threads must be from 1 to 1024, not 0", tune, failures.pinned, { threads = 0 })

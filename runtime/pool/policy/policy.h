@@ -47,6 +47,7 @@ struct ml_policy {
   void (*note_free)(ml_pool *pool, const ml_record *block);
   void (*note_release)(ml_pool *pool, const ml_record *segment);
   void (*note_reset)(ml_pool *pool);
+  uint64_t (*ceiling)(const ml_pool *pool); /* Its own bound on segments, or UINT64_MAX. */
   ml_arena_label (*label)(const ml_pool *pool, uint32_t arena);
   const char *(*warn)(const ml_pool *pool,
                       size_t index); /* Of an idle setting; null past the last. */

@@ -2,12 +2,15 @@
 local errors = require "memlab.errors"
 local native = require "memlab.native"
 local options = require "memlab.analysis.options"
+local policies = require "memlab.policies"
 local tables = require "memlab.tables"
+local text = require "memlab.text"
 
 local ml = native.api
 local candidates = {}
 
 local MiB = 2 ^ 20
+local MOST_COMBINATIONS = 4096
 
 ---What the choice depends on.
 ---@class memlab.SearchBasis
@@ -41,12 +44,15 @@ local function telling_sizes(sizes, least)
 end
 
 ---@param name string
----@param values (string|number)[]
+---@param values (string|number|boolean)[]
 ---@return string[]
 local function each(name, values)
   local items = {}
   for position, value in ipairs(values) do
-    items[position] = ("%s:%s"):format(name, value)
+    items[position] = ("%s:%s"):format(
+      name,
+      type(value) == "number" and text.number(value) or value
+    )
   end
   return items
 end
@@ -75,8 +81,11 @@ local function split_limits(basis, large_segment)
   return each("max_split_size_mb", limits)
 end
 
----Each gives lists of option strings.
----@type table<string, { names: string[], lists: fun(basis: memlab.SearchBasis): string[][] }>
+---@class memlab.SearchSpace
+---@field names string[] The options that it decides.
+---@field lists fun(basis: memlab.SearchBasis): string[][] Of option strings.
+
+---@type table<string, memlab.SearchSpace>
 local spaces = {}
 
 spaces.pytorch = {
@@ -89,7 +98,7 @@ spaces.pytorch = {
   },
   lists = function(basis)
     local own = options.values(basis.options)
-    local large_segment = tonumber((own.large_segment_size_mb or "20"):match "%d+") --[[@as integer]]
+    local large_segment = tonumber((own.large_segment_size_mb or ""):match "%d+") or 20
     local expandable, limits = { "expandable_segments:True" }, split_limits(basis, large_segment)
     local divisions = each("roundup_power2_divisions", { 4, 8, 16, 2 })
     local roundings = each("max_non_split_rounding_mb", { 4 * large_segment, 16 * large_segment })
@@ -145,15 +154,33 @@ spaces["rmm-pool"] = {
   end,
 }
 
+---A policy in Lua declares its choices: each is tried alone, and then all their combinations.
 ---@param policy string
----@return { names: string[], lists: fun(basis: memlab.SearchBasis): string[][] }
+---@return memlab.SearchSpace
 local function space_of(policy)
-  return spaces[policy] or {
-    names = {},
-    lists = function()
-      return {}
-    end,
-  }
+  local choices = not spaces[policy] and policies.choices(policy) or {}
+  local names = tables.sorted_keys(choices)
+  return spaces[policy]
+    or {
+      names = names,
+      lists = function()
+        local lists, combinations = { { "" } }, { "" }
+        for _, name in ipairs(names) do
+          lists[#lists + 1] = each(name, choices[name])
+          combinations = pairs_of(combinations, { "", unpack(lists[#lists]) })
+          if #combinations > MOST_COMBINATIONS then
+            errors.raise(
+              "tune",
+              "%s has over %d combinations of choices",
+              policy,
+              MOST_COMBINATIONS
+            )
+          end
+        end
+        lists[#lists + 1] = combinations
+        return lists
+      end,
+    }
 end
 
 ---The names of the options that are ruled out. Each entry may list several, with their values.
@@ -180,11 +207,11 @@ function candidates.ruled_out(op, policy, without)
   return tables.sorted_keys(named)
 end
 
----@param text string
+---@param setting string
 ---@param ruled_out string[]
 ---@return boolean
-function candidates.is_allowed(text, ruled_out)
-  for name, value in pairs(options.values(text)) do
+function candidates.is_allowed(setting, ruled_out)
+  for name, value in pairs(options.values(setting)) do
     if tables.contains(ruled_out, name) and value ~= "False" then
       return false
     end
@@ -193,10 +220,10 @@ function candidates.is_allowed(text, ruled_out)
 end
 
 ---The same for options that differ only in their order.
----@param text string
+---@param setting string
 ---@return string
-local function identity(text)
-  local values, items = options.values(text), {}
+local function identity(setting)
+  local values, items = options.values(setting), {}
   for position, name in ipairs(tables.sorted_keys(values)) do
     items[position] = name .. ":" .. values[name]
   end

@@ -28,7 +28,7 @@ local EVENTS_TO_REPLAY, LEAST_PROBES, MOST_PROBES = 4e7, 48, 2048
 
 ---@class memlab.CapacitySearch
 ---@field job memlab.Job
----@field probes memlab.Probe[] By capacity. The first stands for all that are known to be too small.
+---@field probes memlab.Probe[] By capacity. The first stands for all that are too small.
 ---@field is_opaque boolean Whether spans mean nothing, since the job looks at the capacity itself.
 local Search = {}
 Search.__index = Search

@@ -38,7 +38,7 @@ local function about_model(job)
       .. "%d allocations. Take the figures as the model's, not the job's."
     ):format(verification.matched, verification.allocs)
   elseif not verification and job.device.has_segments and job.device.policy == "pytorch" then
-    return "The model could not be verified against this recording: no one setting makes its layout."
+    return "The model could not be verified on this recording: no one setting makes its layout."
   end
 end
 

@@ -61,7 +61,7 @@ end
 local function excess(result)
   local at_failure = result.request_bytes and result.breakdown.requested + result.request_bytes
   local needed = math.max(result.lower_bound_bytes, at_failure or 0)
-  return needed - (result.usable_bytes or 2 ^ 53)
+  return needed - (result.usable_bytes or math.huge)
 end
 
 ---The capacity that the job's own settings lack, if capacity is what they lack.

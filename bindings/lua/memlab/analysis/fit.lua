@@ -55,7 +55,7 @@ local function add_job(result, job, entry)
   try_cards(job, result.cards)
   result.policy, result.options = result.policy or own.policy, result.options or own.options
   result.overhead_bytes = math.max(result.overhead_bytes, own.overhead_bytes)
-  result.ends_at_failure = result.ends_at_failure or entry.ends_at_failure
+  result.ends_at_failure = result.ends_at_failure or grounds.ends_at_failure
   result.capacities_tried = result.capacities_tried + found.tried
   result.is_exhaustive = result.is_exhaustive and found.is_exhaustive
   for _, range in ipairs(found.failures) do
@@ -125,6 +125,7 @@ end
 ---@param group memlab.Group
 ---@return memlab.Fit
 local function fit(group)
+  ---@type any
   local result = {
     traces = group.entries,
     overhead_bytes = 0,
@@ -133,7 +134,7 @@ local function fit(group)
     failures_above = {},
     notes = {},
     warnings = {},
-  } --[[@as memlab.Fit]]
+  }
   group:each(function(job, entry)
     add_job(result, job, entry)
   end)

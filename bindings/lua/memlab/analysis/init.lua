@@ -49,8 +49,8 @@ end
 ---Writes a short spec that fails as the job does: `memlab shrink --json`.
 ---@param job memlab.Trace|string
 ---@param path string?
----@param settings table?
----@return table
+---@param settings memlab.JobSettings?
+---@return memlab.Shrunk
 function ml.shrink(job, path, settings)
   return require "memlab.analysis.shrink"(job, path, settings)
 end

@@ -3,6 +3,7 @@ local commands = require "memlab.trace.commands"
 local errors = require "memlab.errors"
 local native = require "memlab.native"
 local play = require "memlab.analysis.trials"
+local policies = require "memlab.policies"
 local scripts = require "memlab.analysis.scripts"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
@@ -194,7 +195,7 @@ end
 ---@return string
 function Job:policy()
   local policy = self.settings.policy
-  return scripts.is_script(policy) and policy or self:outcome().policy
+  return policies.is_path(policy) and policy or self:outcome().policy
 end
 
 ---About how much work one try is, in events.

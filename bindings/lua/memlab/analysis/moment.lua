@@ -8,6 +8,9 @@ local internal = native.internal.replay
 
 local moments = {}
 
+---Where a replay with no bound fails.
+local LARGEST_DEVICE = 2 ^ 53
+
 ---@class memlab.Moment
 ---@field kind "failure"|"peak"|"event"
 ---@field verdict "fits"|"fragmented"|"full"
@@ -68,9 +71,10 @@ local function describe(job, kind, index, is_reproduced)
     census = census,
   }
   if moment.kind == "failure" then
+    census.usable_bytes = census.usable_bytes or LARGEST_DEVICE
     local live = census.breakdown.requested
     moment.request_bytes = moment.event and moment.event.size or job:demand().older_bytes - live
-    local is_full = live + moment.request_bytes > (census.usable_bytes or 2 ^ 53)
+    local is_full = live + moment.request_bytes > census.usable_bytes
     moment.verdict = is_full and "full" or "fragmented"
   end
   return moment

@@ -75,7 +75,8 @@ end
 ---@param given memlab.TuneSettings
 ---@return memlab.Tuning
 local function tune(group, given)
-  local result = { traces = group.entries, results = {}, notes = {}, warnings = {} } --[[@as memlab.Tuning]]
+  ---@type any
+  local result = { traces = group.entries, results = {}, notes = {}, warnings = {} }
   local basis = survey(group, result)
   local ruled_out = candidates.ruled_out("tune", basis.policy, given.without)
   local list, by_job = candidates.list(basis, ruled_out), {}

@@ -232,6 +232,10 @@ static void note_release(ml_pool *pool, const ml_record *segment) {
 
 static void note_reset(ml_pool *pool) { ml_torch_reset_peaks(stats_of(pool)); }
 
+static uint64_t ceiling(const ml_pool *pool) {
+  return ml_min(ml_torch_of(pool)->limit, ml_torch_of(pool)->rejection_limit);
+}
+
 static ml_arena_label label(const ml_pool *pool, uint32_t arena) {
   ml_torch_lane lane = ml_torch_lane_of(pool, arena);
   return (ml_arena_label){ml_torch_is_large(arena) ? "large" : "small", true, lane.stream,
@@ -258,6 +262,7 @@ const ml_policy ml_pytorch_policy = {
     .note_free = note_free,
     .note_release = note_release,
     .note_reset = note_reset,
+    .ceiling = ceiling,
     .label = label,
     .warn = warn,
     .check = ml_torch_check_stats,

@@ -88,6 +88,10 @@ static void release_cache(ml_pool *pool) {
   ml_cache_release_idle(pool);
 }
 
+static uint64_t ceiling(const ml_pool *pool) {
+  return ((const rmm_pool *)pool->policy_state)->settings.maximum_size;
+}
+
 static ml_arena_label label(const ml_pool *pool, uint32_t arena) {
   (void)pool;
   return (ml_arena_label){.has_stream = true, .stream = (uint16_t)arena};
@@ -103,5 +107,6 @@ const ml_policy ml_rmm_pool_policy = {
     .destroy = destroy,
     .release_cache = release_cache,
     .note_free = note_free,
+    .ceiling = ceiling,
     .label = label,
 };

@@ -55,15 +55,15 @@ end
 ---@param grid memlab.Grid
 ---@return fun(sweep: memlab.Sweep): string
 local function checked_writer(path, source, grid)
-  local writer, stamp = WRITERS[path:lower():match "%.(%a+)$"], internal.file_stamp(path)
+  local writer = WRITERS[path:lower():match "%.(%a+)$"]
   if not writer then
     errors.raise("sweep", "the name of %s must end in .csv or .json", path)
   end
-  local is_input = type(source) == "string" and internal.file_stamp(source) == stamp
+  local is_input = type(source) == "string" and internal.is_same_file(source, path)
   for _, workload in ipairs(grid.workloads) do
-    is_input = is_input or internal.file_stamp(workload.path) == stamp
+    is_input = is_input or internal.is_same_file(workload.path, path)
   end
-  if stamp and is_input then
+  if is_input then
     errors.raise("sweep", "%s is one of the sweep's inputs, and will not be replaced", path)
   end
   checked(internal.check_output, path)

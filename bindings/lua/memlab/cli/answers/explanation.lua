@@ -40,17 +40,17 @@ local function verdict_of(result)
       size(live)
     )
   end
+  ---@cast usable integer
+  local what = result.event and "a request for %s" or "%s of older blocks"
   local failed = ("%s failed on GPU %d"):format(
-    (result.event and "a request for %s" or "%s of older blocks"):format(size(result.request_bytes)),
+    what:format(size(result.request_bytes)),
     result.index
   )
   if result.verdict == "full" then
-    return ("Full: %s, with %s of %s live."):format(failed, size(live), size(usable or 2 ^ 53))
+    return ("Full: %s, with %s of %s live."):format(failed, size(live), size(usable))
   end
-  return ("Fragmented: %s, though %s held nothing live."):format(
-    failed,
-    usable and ("%s of %s"):format(size(usable - live), size(usable)) or "the device"
-  )
+  local sentence = "Fragmented: %s, though %s of %s held nothing live."
+  return sentence:format(failed, size(usable - live), size(usable))
 end
 
 ---The event at which live requests peak, if it is not the one that is being explained.
@@ -133,7 +133,7 @@ local function lack_of_cure(result)
     or result.lower_bound_bytes > (result.usable_bytes or 0)
   local sentences = {
     is_hopeless and ("No setting can help: the live requests alone need %s%s."):format(
-      size((result.usable_bytes or 2 ^ 53) + (short or 0)),
+      size((result.usable_bytes or 0) + (short or 0)),
       when_most_is_live(result) and " at event " .. result.lower_bound_event or ""
     ) or ("Nothing helps, of the %s tried."):format(
       text.count(result.settings_tried, "setting")

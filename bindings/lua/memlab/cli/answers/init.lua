@@ -48,10 +48,9 @@ function answers.notes(notes)
 end
 
 ---Prints the warnings, and then the result as JSON or as the sections that `describe` gives.
----@generic T: { warnings: string[] }
----@param result T
+---@param result { warnings: string[] }
 ---@param as_json boolean?
----@param describe fun(result: T): string[]
+---@param describe fun(result: any): string[]
 function answers.print(result, as_json, describe)
   for _, warning in ipairs(result.warnings) do
     warn(warning)

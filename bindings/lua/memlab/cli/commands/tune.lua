@@ -5,6 +5,7 @@ local process = require "memlab.process"
 local rows = require "memlab.analysis.rows"
 local source = require "memlab.cli.source"
 local status = require "memlab.cli.status"
+local tables = require "memlab.tables"
 local text = require "memlab.text"
 
 local size = ml.format_size
@@ -58,15 +59,16 @@ end
 ---@return string
 local function trade_off(result, shows_all)
   local lines = { { "peak reserved", "to spare", "driver calls", "retries", "options" } }
-  local has_own, has_fit = false, result.results[1] and result.results[1].fits
+  local has_fit = result.results[1] and result.results[1].fits
   for position, row in ipairs(result.results) do
     local is_nearest = not has_fit and position <= FAILURES_SHOWN
     if shows_all or row.is_on_frontier or row.is_recorded or is_nearest then
-      lines[#lines + 1], has_own = cells_of(row, #result.traces), has_own or row.is_recorded
+      lines[#lines + 1] = cells_of(row, #result.traces)
     end
   end
-  lines[#lines + 1] = not has_own and result.recorded and cells_of(result.recorded, #result.traces)
-    or nil
+  if result.recorded and not tables.contains(result.results, result.recorded) then
+    lines[#lines + 1] = cells_of(result.recorded, #result.traces)
+  end
   local heading = shows_all and "Every setting"
     or has_fit and "The trade-off: no other setting beats one of these in every way"
     or "Those that get furthest"
