@@ -13,12 +13,15 @@ foreach(file IN LISTS lua_files)
   list(APPEND modules ${name}=${file})
 endforeach()
 
+include(page/page.cmake)
+list(APPEND modules ${page_modules})
+
 set(embed ${CMAKE_CURRENT_SOURCE_DIR}/embed/embed.lua)
 file(GLOB annotations CONFIGURE_DEPENDS meta/api/*.lua)
 add_custom_command(
   OUTPUT embedded.c
   COMMAND ${LUAJIT} ${embed} embedded.c ${annotations} ${modules}
-  DEPENDS ${embed} embed/reference.lua ${annotations} ${lua_files} ${ARGPARSE}
+  DEPENDS ${embed} embed/reference.lua ${annotations} ${lua_files} ${ARGPARSE} ${page_files}
   COMMENT "Embedding Lua modules"
   VERBATIM)
 
@@ -27,7 +30,7 @@ add_executable(memlab ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded.c)
 target_include_directories(memlab PRIVATE .)
 target_include_directories(memlab SYSTEM PRIVATE ${luajit_INCLUDE_DIRS})
 target_link_libraries(memlab PRIVATE memlab_runtime ${LUAJIT_ARCHIVE}
-                      PkgConfig::executable_libraries m ${CMAKE_DL_LIBS})
+                      PkgConfig::executable_libraries m resolv ${CMAKE_DL_LIBS})
 set_target_properties(memlab PROPERTIES
   ENABLE_EXPORTS ON # The C modules that busted loads call into our LuaJIT.
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

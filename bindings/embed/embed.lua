@@ -1,5 +1,6 @@
 -- Compiles Lua modules into a C file of bytecode, with memlab.reference from their annotations.
 -- Usage: luajit embed.lua OUTPUT.c ANNOTATIONS.lua... NAME=FILE...
+-- A FILE that is not Lua becomes a module that is its text.
 local gather_reference = dofile((arg[0]:gsub("embed%.lua$", "reference.lua")))
 
 local OWN_CHUNK = "=[memlab] " -- MLUA_OWN_CHUNK
@@ -29,9 +30,10 @@ end
 
 for position = 2, #arg do
   local name, path = arg[position]:match "^([%w_.]+)=(.*)$"
-  sources[#sources + 1] = read(path or arg[position])
+  local content, is_lua = read(path or arg[position]), arg[position]:find "%.lua$"
+  sources[#sources + 1] = is_lua and content or nil
   if name then
-    embed(name, sources[#sources])
+    embed(name, is_lua and content or ("return %q"):format(content))
   end
 end
 embed("memlab.reference", gather_reference(table.concat(sources, "\n")))

@@ -24,6 +24,7 @@
 ---@field allocate fun(device: memlab.Device, size: memlab.Size, options: any): memlab.Region
 ---@field add fun(sum: memlab.Region, left: memlab.Region, right: memlab.Region, ...: any)
 ---@field managed_stats fun(device: memlab.Device): memlab.ManagedStats Without waiting.
+---@field watch fun(on_paging: fun(resetting: memlab.Device?)?) After each call that moves pages.
 ---@field set_device_finder fun(find: fun(op: string, name: any): memlab.Device)
 
 ---@class memlab.InternalTrace
@@ -74,6 +75,7 @@
 ---@class memlab.InternalReplay
 ---@field demand fun(trace: memlab.Trace, track: integer): memlab.Demand
 ---@field census fun(replay: memlab.Replay, asker: integer?): memlab.Census
+---@field film fun(replay: memlab.Replay, has_map: boolean): memlab.Film
 ---@field run_to fun(replay: memlab.Replay, last: integer) Up to and including that event.
 ---@field replay fun(trace: memlab.Trace, track: integer, settings: table): memlab.Replay
 ---@field convert fun(trace: memlab.Trace, settings: table): memlab.Trace

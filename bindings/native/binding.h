@@ -211,6 +211,10 @@ const ml_buffer *mlua_check_buffer(lua_State *L, int index); /* One that is held
 
 /* ---- Managed memory: region.c, paging.c ---- */
 
+/* Tells any watcher that pages may have moved; or that the device at the index `resetting`, unless
+ * that is 0, is about to reset its figures. */
+void mlua_note_paging(lua_State *L, int resetting);
+
 ml_region mlua_check_region(lua_State *L, int index);
 ml_device mlua_check_place(lua_State *L, int index); /* "host", a device, or a device's name. */
 
@@ -238,6 +242,7 @@ void mlua_add_copy(lua_State *L);
 void mlua_add_device(lua_State *L);
 void mlua_add_errors(lua_State *L);
 void mlua_add_files(lua_State *L);
+void mlua_add_film(lua_State *L);
 void mlua_add_growth(lua_State *L);
 void mlua_add_hardware(lua_State *L);
 void mlua_add_inspect(lua_State *L);

@@ -8,6 +8,24 @@
 
 static const char device_finder; /* The key of a Lua function from an op and a name to a device. */
 
+static const char watcher; /* The key of a Lua function, or of nil. */
+
+static int watch(lua_State *L) {
+  lua_settop(L, 1);
+  mlua_set_private(L, &watcher);
+  return 0;
+}
+
+void mlua_note_paging(lua_State *L, int resetting) {
+  mlua_get_private(L, &watcher);
+  if (lua_isnil(L, -1)) {
+    lua_pop(L, 1);
+    return;
+  }
+  if (resetting) lua_pushvalue(L, resetting);
+  lua_call(L, resetting != 0, 0);
+}
+
 static int set_device_finder(lua_State *L) {
   lua_settop(L, 1);
   mlua_set_private(L, &device_finder);
@@ -73,6 +91,7 @@ static int touch(lua_State *L) {
   if (pattern == STRIDED && !options.stride) mlua_raise(L, "the strided pattern needs a stride");
   mlua_check(L,
              ml_region_touch(check_part(L, whole, value + OFFSET, value + SIZE), place, &options));
+  mlua_note_paging(L, 0);
   return 0;
 }
 
@@ -84,6 +103,7 @@ static int read_region(lua_State *L) {
   ml_region part = check_part(L, whole, value + OFFSET, value + SIZE);
   char *data = mlua_new_reading(L, part.size);
   mlua_check(L, ml_region_read(part, opt_place(L, value + BY), data));
+  mlua_note_paging(L, 0);
   lua_pushlstring(L, data, part.size);
   return 1;
 }
@@ -97,6 +117,7 @@ static int write_region(lua_State *L) {
   int value = MLUA_UNPACK(L, 3, keys);
   mlua_check(L, ml_region_sub(whole, mlua_opt_size(L, value + OFFSET, "offset", 0), length, &part));
   mlua_check(L, ml_region_write(part, opt_place(L, value + BY), data));
+  mlua_note_paging(L, 0);
   return 0;
 }
 
@@ -105,6 +126,7 @@ static int add(lua_State *L) {
   ml_region right = mlua_check_region(L, 3);
   ml_dtype dtype = mlua_opt_dtype(L, 4);
   mlua_check(L, ml_region_add(sum, left, right, dtype, mlua_opt_stream(L, 5)));
+  mlua_note_paging(L, 0);
   return 0;
 }
 
@@ -112,12 +134,14 @@ static int prefetch(lua_State *L) {
   ml_region region = mlua_check_region(L, 1);
   ml_device place = mlua_check_place(L, 2);
   mlua_check(L, ml_region_prefetch(region, place, mlua_opt_stream(L, 3)));
+  mlua_note_paging(L, 0);
   return 0;
 }
 
 static int prefetch_to_host(lua_State *L) {
   ml_region region = mlua_check_region(L, 1);
   mlua_check(L, ml_region_prefetch_to_host(region, mlua_opt_stream(L, 2)));
+  mlua_note_paging(L, 0);
   return 0;
 }
 
@@ -194,7 +218,7 @@ static int attachment(lua_State *L) {
 
 void mlua_add_paging(lua_State *L) {
   static const mlua_function internal[] = {
-      {"add", add}, {"set_device_finder", set_device_finder}, {0}};
+      {"add", add}, {"watch", watch}, {"set_device_finder", set_device_finder}, {0}};
   static const mlua_function methods[] = {{"touch", touch},
                                           {"read", read_region},
                                           {"write", write_region},

@@ -39,17 +39,20 @@ static int allocate(lua_State *L) {
   uint64_t bytes = mlua_check_size(L, 2, "size");
   ml_managed_options options = check_options(L, 3);
   mlua_check_request(L, ml_managed_allocate(device, bytes, &options, new_region(L)), bytes);
+  mlua_note_paging(L, 0);
   return 1;
 }
 
 static int free_region(lua_State *L) {
   mlua_check(L, ml_region_free(mlua_check_region(L, 1)));
+  mlua_note_paging(L, 0);
   return 0;
 }
 
 static int free_any(lua_State *L) {
   if (lua_isuserdata(L, 1)) return free_region(L);
   if (!lua_isnoneornil(L, 1)) mlua_check(L, ml_managed_free(mlua_check_whole(L, 1, "the address")));
+  mlua_note_paging(L, 0);
   return 0;
 }
 
@@ -120,7 +123,9 @@ static int managed_stats(lua_State *L) { return push_stats(L, ml_get_managed_sta
 static int peek_managed_stats(lua_State *L) { return push_stats(L, ml_peek_managed_stats); }
 
 static int reset_managed_stats(lua_State *L) {
-  mlua_check(L, ml_reset_managed_stats(mlua_check_device(L, 1)));
+  ml_device device = mlua_check_device(L, 1);
+  mlua_note_paging(L, 1);
+  mlua_check(L, ml_reset_managed_stats(device));
   return 0;
 }
 

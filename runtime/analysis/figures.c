@@ -10,6 +10,11 @@ const ml_torch_stats *ml_replay_torch_figures(const ml_replay *replay) {
   return replay->pool->policy == &ml_pytorch_policy ? &ml_torch_of(replay->pool)->stats : NULL;
 }
 
+uint64_t ml_replay_retries(const ml_replay *replay) {
+  const ml_torch_stats *torch = ml_replay_torch_figures(replay);
+  return torch ? torch->num_alloc_retries : replay->summary.retries;
+}
+
 static uint64_t usable_bytes(const ml_replay *replay) {
   const ml_pool *pool = replay->pool;
   uint64_t usable = pool->limit;
@@ -22,10 +27,9 @@ static uint64_t usable_bytes(const ml_replay *replay) {
 
 ml_replay_summary ml_replay_summary_of(const ml_replay *replay) {
   ml_replay_summary summary = replay->summary;
-  const ml_torch_stats *torch = ml_replay_torch_figures(replay);
   summary.driver_allocs = replay->device.allocs;
   summary.driver_frees = replay->device.frees;
-  if (torch) summary.retries = torch->num_alloc_retries;
+  summary.retries = ml_replay_retries(replay);
 
   const ml_replay_device *device = &replay->device;
   uint64_t capacity = device->capacity ? device->capacity : ML_MAX_CAPACITY;

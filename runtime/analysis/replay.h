@@ -42,6 +42,7 @@ typedef ml_status ml_live_visitor(const ml_op *request, uint64_t position, ml_in
 ml_status ml_replay_visit_live(const ml_replay *replay, ml_live_visitor *visit, void *context);
 
 ml_replay_summary ml_replay_summary_of(const ml_replay *replay);
+uint64_t ml_replay_retries(const ml_replay *replay);
 const ml_torch_stats *ml_replay_torch_figures(const ml_replay *replay); /* Null unless pytorch. */
 
 #endif

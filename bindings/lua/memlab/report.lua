@@ -83,7 +83,7 @@ local SUMMED = { "count", "total_time_ns", "total_flops", "memory_delta_bytes", 
 
 ---@param profilers table<memlab.Profiler, true>
 ---@return memlab.Average[]
-local function scope_rows(profilers)
+function report.scope_rows(profilers)
   local rows, by_name = {}, {}
   for profiler in pairs(profilers) do
     for _, row in ipairs(profiler:key_averages()) do
@@ -126,7 +126,7 @@ function report.of_session(session)
     devices = device_reports(session),
     params = tables.as_object(tables.copy(session.params)),
     results = tables.as_object(tables.copy(session.results)),
-    scopes = scope_rows(session.profilers),
+    scopes = report.scope_rows(session.profilers),
   }
 end
 

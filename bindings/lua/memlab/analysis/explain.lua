@@ -127,6 +127,8 @@ end
 ---@param source memlab.Trace|string
 ---@param given memlab.ExplainSettings
 ---@return memlab.Explanation
-return function(source, given)
+local function run(source, given)
   return jobs.using(jobs.open("explain", source, given, "without", "at"), explain, given)
 end
+
+return { of = explain, run = run }

@@ -9,7 +9,7 @@ local ml = native.api
 ---@param settings memlab.ExplainSettings?
 ---@return memlab.Explanation
 function ml.explain(job, settings)
-  return require "memlab.analysis.explain"(job, settings or {})
+  return require("memlab.analysis.explain").run(job, settings or {})
 end
 
 ---The smallest capacity that runs all the jobs, or with `max` a script's largest parameter that
@@ -53,4 +53,13 @@ end
 ---@return memlab.Shrunk
 function ml.shrink(job, path, settings)
   return require "memlab.analysis.shrink"(job, path, settings)
+end
+
+---Writes a job's page, and returns what `memlab report --json` prints.
+---@param job memlab.Trace|string
+---@param path string It ends in .html.
+---@param settings memlab.ReportSettings?
+---@return memlab.Reported
+function ml.report(job, path, settings)
+  return require "memlab.page"(job, path, settings or {})
 end

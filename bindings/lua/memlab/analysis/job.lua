@@ -29,6 +29,7 @@ local PROCESS_COST = 200000
 ---@field is_capacity_given boolean By the caller, and not only by the configuration.
 ---@field verification memlab.Verification? Of a recording with an allocator's decisions.
 ---@field run memlab.ScriptRun? A script's.
+---@field recorded memlab.RecordedRun? Likewise.
 ---@field params table<string, any>? The values of those that a script declared.
 ---@field has_finished boolean? Whether a script ended well, and not out of memory.
 ---@field package owns_trace boolean?
@@ -54,59 +55,74 @@ end
 ---@param job memlab.Job
 ---@param path string
 ---@param given memlab.JobSettings
-local function open_script(job, path, given)
+local function run_script(job, path, given)
   local forced = settings.merge({}, tables.pick(given, commands.POOL_KEYS))
-  local recorded = scripts.record(job.op, { path = path, params = given.params, settings = forced })
+  job.run = { path = path, params = given.params, settings = forced }
+  local recorded = scripts.record(job.op, job.run)
   local fault = scripts.parameter_fault(recorded)
   if fault then
     errors.raise(job.op, "%s", fault)
   elseif not recorded.has_finished and not errors.is_out_of_memory(recorded.problem) then
     errors.blame_script(recorded.problem)
   end
-  job.trace, job.has_finished = recorded.trace, recorded.has_finished
+  job.recorded, job.trace, job.has_finished = recorded, recorded.trace, recorded.has_finished
   job.params = recorded.session.params
-  job.track, job.device = traces.find_track(job.op, job.trace, given.gpu)
-  job.settings = scripts.replay_settings(recorded, job.device)
-  job.run = { path = path, params = given.params, settings = forced, gpu = job.device.index }
 end
 
----@param job memlab.Job
----@param source memlab.Trace|string
----@param gpu integer?
----@param chosen table<string, any>
-local function open_recording(job, source, gpu, chosen)
-  job.trace = commands.as_trace(job.op, source)
-  job.track, job.device = traces.find_track(job.op, job.trace, gpu)
-  job.is_as_recorded = next(chosen) == nil
-  job.verification = commands.check_model(job.trace, job.track, job.device)
-  job.settings = commands.with_version(chosen, job.verification, job.device)
-  job.settings.policy = chosen.policy or job.device.policy
-end
-
+---Loads a recording or runs a script. The job has no GPU yet, and perhaps none at all: see `on`.
 ---@param op string
 ---@param source memlab.Trace|string A trace, or the path of a recording or a script.
 ---@param given memlab.JobSettings
 ---@param ... string Other keys that may be given.
 ---@return memlab.Job
-function jobs.open(op, source, given, ...)
+function jobs.load(op, source, given, ...)
   local chosen = commands.pool_settings(op, given, "from_empty", "params", "threads", ...)
   errors.check_type(op, "params", given.params or {}, "table")
   local is_path = type(source) == "string"
+  local is_script = is_path and scripts.is_script(source --[[@as string]])
   local job = setmetatable({
     op = op,
     name = tostring(source),
+    settings = chosen,
     threads = jobs.threads(op, given),
-    is_script = is_path and scripts.is_script(source --[[@as string]]),
-    is_as_recorded = false,
+    is_script = is_script,
+    is_as_recorded = not is_script and next(chosen) == nil,
     is_capacity_given = given.capacity ~= nil,
     owns_trace = is_path,
   }, Job)
-  if job.is_script then
-    open_script(job, source --[[@as string]], given)
+  if is_script then
+    run_script(job, source --[[@as string]], given)
   else
-    open_recording(job, source, given.gpu, chosen)
+    job.trace = commands.as_trace(op, source)
   end
   return job
+end
+
+---The loaded job on one GPU, by default the one that failed or else the busiest. It shares the trace.
+---@param gpu integer?
+---@return memlab.Job
+function Job:on(gpu)
+  local job = setmetatable(tables.copy(self), Job)
+  job.track, job.device = traces.find_track(job.op, job.trace, gpu)
+  if job.recorded then
+    job.settings = scripts.replay_settings(job.recorded, job.device)
+    job.run = tables.copy(job.run, { gpu = job.device.index })
+  else
+    job.verification = commands.check_model(job.trace, job.track, job.device)
+    job.settings = commands.with_version(self.settings, job.verification, job.device)
+    job.settings.policy = self.settings.policy or job.device.policy
+  end
+  return job
+end
+
+---Both at once.
+---@param op string
+---@param source memlab.Trace|string
+---@param given memlab.JobSettings
+---@param ... string
+---@return memlab.Job
+function jobs.open(op, source, given, ...)
+  return jobs.load(op, source, given, ...):on(given.gpu)
 end
 
 ---Frees a trace that the job loaded, without waiting for the collector.
@@ -128,6 +144,16 @@ function jobs.using(job, fn, ...)
   end, fn, job, ...))
 end
 
+---A script's run, with a change to its settings or its `params`.
+---@param change table<string, any>
+---@return memlab.ScriptRun
+function Job:run_with(change)
+  local forced = settings.merge(self.run.settings, tables.pick(change, commands.POOL_KEYS))
+  forced.policy = forced.policy or change.options and self.settings.policy
+  local params = tables.copy(self.run.params or {}, change.params)
+  return tables.copy(self.run, { settings = forced, params = params })
+end
+
 ---The job's outcome under each change to its settings.
 ---@param changes table<string, any>[]
 ---@param on_outcome memlab.OnOutcome?
@@ -136,14 +162,7 @@ end
 function Job:try(changes, on_outcome, stops_at_failure)
   local each = {}
   for position, change in ipairs(changes) do
-    if self.run then
-      local forced = settings.merge(self.run.settings, tables.pick(change, commands.POOL_KEYS))
-      forced.policy = forced.policy or change.options and self.settings.policy
-      local params = tables.copy(self.run.params or {}, change.params)
-      each[position] = tables.copy(self.run, { settings = forced, params = params })
-    else
-      each[position] = settings.merge(self.settings, change)
-    end
+    each[position] = self.run and self:run_with(change) or settings.merge(self.settings, change)
   end
   if self.run then
     return scripts.try(each, self.threads, on_outcome)

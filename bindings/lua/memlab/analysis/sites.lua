@@ -28,7 +28,7 @@ local PLACES = {
 
 ---@param frame memlab.Frame
 ---@return memlab.FrameKind
-local function kind_of(frame)
+function sites.kind_of(frame)
   local path = "/" .. frame.file:lower():gsub("\\", "/"):gsub("/dist%-packages/", "/site-packages/")
   local is_python = path:find "%.py$"
   if not is_python and (frame.line == 0 or NATIVE_EXTENSIONS[path:match "%.(%a+)$"]) then
@@ -80,7 +80,7 @@ function sites.of_stack(stack)
   ---@type table<memlab.FrameKind, memlab.Frame?>
   local innermost = {}
   for _, frame in ipairs(stack) do
-    local kind = kind_of(frame)
+    local kind = sites.kind_of(frame)
     if kind == "own" then
       return frame, innermost.library
     end
@@ -91,7 +91,7 @@ end
 
 ---@param frame memlab.Frame
 ---@return string
-local function place_of(frame)
+function sites.place_of(frame)
   local file = frame.file:gsub("^.*site%-packages[/\\]", ""):gsub("^.*dist%-packages/", "")
   return frame.line > 0 and ("%s:%d in %s"):format(file, frame.line, frame.name) or frame.name
 end
@@ -108,7 +108,7 @@ end
 ---@return memlab.Origin
 function sites.origin(stack, tag)
   local site, via = sites.of_stack(stack)
-  local place = site and place_of(site) .. (via and ", via " .. place_of(via) or "")
+  local place = site and sites.place_of(site) .. (via and ", via " .. sites.place_of(via) or "")
   local name = tag and place and ("%s, at %s"):format(tag, place) or tag or place
   return { name = name or native.untagged, tag = tag, site = site, via = via }
 end

@@ -18,6 +18,7 @@ local COMMANDS = {
   "sweep",
   "diff",
   "shrink",
+  "report",
   "devices",
 }
 
@@ -40,6 +41,7 @@ Commands:
    sweep FILE.yaml     Run a grid of workloads, parameters, settings and capacities.
    diff A [B]          Show what grew, between two jobs or with each iteration of one.
    shrink TRACE        Reduce a failure to a short spec that can be shared.
+   report TRACE        Write a page: the timeline, the address map and who holds what.
    devices             List the backends and the cards.
 
 Options:

@@ -78,6 +78,25 @@ function module.find_track(op, trace, gpu)
   return best, devices[best]
 end
 
+---The GPUs' indices, with the default first; or only the one that is named.
+---@param op string
+---@param trace memlab.Trace
+---@param gpu integer?
+---@return integer[]
+function module.by_importance(op, trace, gpu)
+  local devices, indices = tables.copy(facts(trace).info.devices), {}
+  if gpu ~= nil then
+    devices = { (select(2, module.find_track(op, trace, gpu))) }
+  end
+  table.sort(devices, function(a, b)
+    return module.matters_more(a, b) or not module.matters_more(b, a) and a.index < b.index
+  end)
+  for position, device in ipairs(devices) do
+    indices[position] = device.index
+  end
+  return indices
+end
+
 ---The frames of a stack, by its number. All callers share them.
 ---@param trace memlab.Trace
 ---@param number integer

@@ -1,0 +1,83 @@
+-- What a job would have done under other settings, for the page's timeline.
+local errors = require "memlab.errors"
+local films = require "memlab.page.films"
+local jobs = require "memlab.analysis.job"
+local options = require "memlab.analysis.options"
+local settings = require "memlab.settings"
+local tables = require "memlab.tables"
+
+local comparisons = {}
+
+local MOST = 6
+local DEVICE_KEYS = { "policy", "capacity", "limit", "overhead", "fraction" }
+
+---Options, among which a bare word is a policy, and `capacity:t4` or the like sets the device.
+---@param text string
+---@return table<string, any>
+local function changes_of(text)
+  local changes, rest = {}, {}
+  for item in text:gmatch "[^,]+" do
+    local key, value = item:match "^%s*([%w_]+)%s*[:=]%s*(.-)%s*$"
+    if tables.contains(DEVICE_KEYS, key) then
+      changes[key] = value
+    elseif not item:find ":" and not next(changes) and not rest[1] then
+      changes.policy = item:match "^%s*(.-)%s*$"
+    else
+      rest[#rest + 1] = item
+    end
+  end
+  changes.options = (rest[1] or not next(changes)) and options.join(table.concat(rest, ",")) or nil
+  return changes
+end
+
+---@param given string|string[]|nil
+---@return string[]
+function comparisons.check(given)
+  local list = type(given) == "string" and { given } or given or {}
+  errors.check_type("report", "compare", list, "table") ---@cast list string[]
+  for _, text in ipairs(list) do
+    errors.check_type("report", "a comparison", text, "string")
+  end
+  if #list > MOST then
+    errors.raise("report", "a page has at most %d comparisons", MOST)
+  end
+  return list
+end
+
+---A script is run again, since it may go on past the failure or react to another.
+---@param job memlab.Job
+---@param changes table<string, any>
+---@return memlab.Film
+local function film_under(job, changes)
+  if not job.run then
+    local chosen = settings.merge(job.settings, tables.copy(changes, { from_empty = true }))
+    return films.shoot(job, chosen, false)
+  end
+  local run = job:run_with(changes)
+  local given = tables.copy(run.settings, { params = run.params, gpu = run.gpu })
+  return jobs.using(jobs.open("report", run.path, given), function(again)
+    return films.shoot(again, again.settings, false)
+  end)
+end
+
+---A film for each text. They start from an empty cache, so where the job did not, its own settings
+---come first, from that same start.
+---@param job memlab.Job
+---@param texts string[]
+---@return memlab.Film[]
+function comparisons.shoot(job, texts)
+  local shot = {}
+  local function add(name, changes)
+    local film = film_under(job, changes)
+    film.figures.name, shot[#shot + 1] = name, film
+  end
+  if texts[1] and job:outcome().start == "layout" then
+    add("its own settings", {})
+  end
+  for _, text in ipairs(texts) do
+    add(text == "" and "the defaults" or text, changes_of(text))
+  end
+  return shot
+end
+
+return comparisons

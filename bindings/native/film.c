@@ -1,0 +1,96 @@
+/* A replay's film, as a table that a page can hold: each column is deflated and in base 64. */
+#include "analysis/film.h"
+
+#include <resolv.h>
+#include <zlib.h>
+
+#include "native/binding.h"
+#include "pool/expandable.h"
+#include "pool/policy/policy.h"
+
+typedef struct film_object {
+  const mlua_class *class;
+  ml_film film;
+} film_object;
+
+static int to_string(lua_State *L) {
+  lua_pushliteral(L, "film");
+  return 1;
+}
+
+static int collect(lua_State *L) {
+  ml_film_destroy(&((film_object *)lua_touserdata(L, 1))->film);
+  return 0;
+}
+
+static const mlua_class film_class = {"Film", "a film", to_string, collect};
+
+/* Higher levels take several times as long, to save a tenth. */
+enum { COMPRESSION_LEVEL = 3 };
+
+static void set_column(lua_State *L, const char *name, const ml_column *column) {
+  uLongf size = compressBound(column->bytes.count);
+  Bytef *deflated = lua_newuserdata(L, size);
+  if (compress2(deflated, &size, column->bytes.items, column->bytes.count, COMPRESSION_LEVEL) !=
+      Z_OK)
+    mlua_raise(L, "out of memory");
+  size_t room = (size + 2) / 3 * 4 + 1;
+  char *text = lua_newuserdata(L, room);
+  b64_ntop(deflated, size, text, room);
+  lua_pushlstring(L, text, room - 1);
+  lua_setfield(L, -4, name);
+  lua_pop(L, 2);
+}
+
+static void push_origins(lua_State *L, const ml_trace *trace, const ml_film *film) {
+  lua_newtable(L);
+  for (size_t i = 0; i < film->origins.count; i++) {
+    ml_film_origin origin = film->origins.items[i];
+    lua_createtable(L, 0, 2);
+    mlua_set_number(L, "stack", origin.stack);
+    mlua_set_text(L, "tag", origin.label ? ml_trace_text(trace, origin.label) : NULL);
+    mlua_append(L);
+  }
+}
+
+/* Those of the policy's arenas. */
+static void push_lanes(lua_State *L, const ml_pool *pool) {
+  lua_newtable(L);
+  for (uint32_t arena = 0; arena < pool->arenas.count; arena++) {
+    bool is_labelled = pool->arenas.items[arena] && pool->policy->label;
+    ml_arena_label label = is_labelled ? pool->policy->label(pool, arena) : (ml_arena_label){0};
+    lua_newtable(L);
+    mlua_set_number(L, "page",
+                    ml_is_expandable(pool, arena) ? (double)pool->expanses.items[arena].page : 0);
+    mlua_set_text(L, "pool", label.pool);
+    if (label.has_stream) mlua_set_number(L, "stream", label.stream);
+    if (label.private_pool) mlua_set_number(L, "private_pool", label.private_pool);
+    mlua_append(L);
+  }
+}
+
+static int shoot(lua_State *L) {
+  ml_replay *replay = mlua_check_replay(L);
+  bool has_map = lua_toboolean(L, 2);
+  ml_film *film = &((film_object *)mlua_new_object(L, &film_class, sizeof(film_object)))->film;
+  mlua_check(L, ml_film_shoot(replay, has_map, film));
+
+  lua_newtable(L);
+  lua_newtable(L);
+#define SET(name) set_column(L, #name, &film->name);
+  ML_FILM_COLUMNS(SET)
+#undef SET
+  lua_setfield(L, -2, "columns");
+  push_origins(L, replay->trace, film);
+  lua_setfield(L, -2, "origins");
+  push_lanes(L, replay->pool);
+  lua_setfield(L, -2, "lanes");
+  ml_film_destroy(film);
+  return 1;
+}
+
+void mlua_add_film(lua_State *L) {
+  static const mlua_function internal[] = {{"film", shoot}, {0}};
+  mlua_add_class(L, &film_class);
+  mlua_add_functions(L, "internal.replay", internal);
+}

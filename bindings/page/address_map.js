@@ -1,0 +1,264 @@
+// The address map: each lane's segments in order of address, set in rows as words are.
+import { el, menu, note, onKeys, section, tooltip } from "./dom.js";
+import { count, duration, hex, share, size, whole } from "./format.js";
+import { colour, freshContext, legend, SHAPES } from "./paint.js";
+
+/** @typedef {import("./film.js").Film} Film */
+/** @typedef {import("./layout.js").Layout} Layout */
+/** @typedef {import("./layout.js").LaneLayout} LaneLayout */
+/** @typedef {import("./layout.js").Piece} Piece */
+/** @typedef {import("./layout.js").Segment} Segment */
+/** @typedef {{ piece: Piece, segment: Segment, x: number, y: number, width: number }} Box */
+
+const [ROW, BAR, TITLE, WIDEST_GAP] = [24, 16, 22, 5];
+const [ROWS_IN_ALL, MOST_LANES, TALLEST] = [8, 40, 16000];
+const MAGNIFICATIONS = [1, 4, 16];
+const FRAMES_SHOWN = 14;
+
+const KEYS = [
+  { label: "live", tone: "requested", shape: SHAPES.area },
+  {
+    label: "pin: a small live block in a mostly free segment",
+    tone: "failure",
+    shape: SHAPES.triangle,
+  },
+  { label: "in flight", tone: "in-flight", shape: SHAPES.stripes },
+  { label: "free beside blocks in use", tone: "reserved", shape: SHAPES.area },
+  { label: "a wholly free segment", tone: "edge", shape: SHAPES.area, isHollow: true },
+];
+
+/** @param {LaneLayout} layout */
+function titleOf({ lane, segments, size: bytes, free }) {
+  const parts = [
+    lane.stream !== undefined && `stream ${lane.stream}`,
+    lane.private_pool && `private pool ${lane.private_pool}`,
+    lane.pool && (["small", "large"].includes(lane.pool) ? `${lane.pool} blocks` : lane.pool),
+  ];
+  const held = lane.page
+    ? count(segments.length, "mapped stretch", "mapped stretches")
+    : count(segments.length, "segment");
+  const name = parts.filter(Boolean).join(", ") || "all streams";
+  return `${name}: ${size(bytes)} in ${held}, ${share(free, bytes)} free`;
+}
+
+/**
+ * Cuts a lane's pieces into boxes, where they pass the end of a row.
+ * @param {LaneLayout} lane
+ * @param {{ top: number, rows: number, width: number }} room
+ * @param {Box[]} boxes
+ */
+function setInRows({ segments, size: bytes }, { top, rows, width }, boxes) {
+  const length = rows * width;
+  const gap = Math.min(WIDEST_GAP, length / segments.length / 4);
+  const scale = (length - gap * (segments.length - 1) - 0.01) / bytes;
+  let at = 0;
+  for (const segment of segments) {
+    for (const piece of segment.pieces) {
+      for (const end = at + piece.size * scale; at < end; ) {
+        const row = Math.floor(at / width);
+        const stop = Math.min(end, (row + 1) * width);
+        boxes.push({ piece, segment, x: at - row * width, y: top + row * ROW, width: stop - at });
+        at = stop;
+      }
+    }
+    at += gap;
+  }
+}
+
+export class AddressMap {
+  /**
+   * @param {Film} film
+   * @param {boolean} hasTimes
+   */
+  constructor(film, hasTimes) {
+    this.film = film;
+    this.hasTimes = hasTimes;
+    this.magnification = 1;
+    this.moment = 0;
+    /** @type {Box[]} */
+    this.boxes = [];
+    /** @type {Box | undefined} The one that the keyboard is on. */
+    this.focused = undefined;
+    this.redraw = () => {};
+    this.canvas = el("canvas", { id: "map-canvas", tabindex: 0, role: "application" });
+    this.canvas.setAttribute("aria-label", "Address map. Arrows go from block to block.");
+    this.remark = note();
+    const magnify = (/** @type {number} */ position) => {
+      this.magnification = MAGNIFICATIONS[position];
+      this.redraw();
+    };
+    const choices = MAGNIFICATIONS.map((times) => `${times}×`);
+    const controls = [menu("magnify", "Magnify", choices, magnify)];
+    this.element = section("map", "Address map", controls, legend(KEYS), this.canvas, this.remark);
+    this.listen();
+  }
+
+  listen() {
+    this.canvas.addEventListener("mousemove", (event) => {
+      const box = this.boxAt(event.offsetX, event.offsetY);
+      tooltip(box && this.describe(box), event);
+    });
+    for (const type of ["mouseleave", "blur"]) this.canvas.addEventListener(type, () => tooltip());
+    const position = () =>
+      this.boxes.findIndex(({ piece }) => piece.address === this.focused?.piece.address);
+    const beside = (/** @type {number} */ step) => {
+      const from = position();
+      let to = from + step;
+      while (from >= 0 && this.boxes[to]?.piece === this.boxes[from].piece) to += step;
+      return this.boxes[to];
+    };
+    /** @type {(step: number) => Box | undefined} */
+    const across = (step) => {
+      const { x, y } = this.focused ?? { x: 0, y: 0 };
+      const rows = this.boxes.map((box) => box.y).filter((top) => (top - y) * step > 0);
+      return this.boxAt(x, step > 0 ? rows[0] : rows[rows.length - 1], Infinity);
+    };
+    onKeys(this.canvas, {
+      ArrowRight: () => this.focus(beside(1)),
+      ArrowLeft: () => this.focus(beside(-1)),
+      ArrowDown: () => this.focus(across(1)),
+      ArrowUp: () => this.focus(across(-1)),
+    });
+  }
+
+  /** @param {Box | undefined} box */
+  focus(box) {
+    if (!box) return;
+    this.focused = box;
+    this.redraw();
+    const { left, top } = this.canvas.getBoundingClientRect();
+    tooltip(this.describe(box), { clientX: left + box.x, clientY: top + box.y + BAR });
+  }
+
+  /**
+   * The nearest box in the row. A pin wins over its neighbours, since it may be too thin to hit.
+   * @param {number} x
+   * @param {number} y
+   */
+  boxAt(x, y, reach = 3) {
+    /** @type {(box: Box) => number} */
+    const distance = (box) =>
+      Math.max(box.x - x, x - box.x - box.width, 0) - (box.piece.pinned ? 2 : 0);
+    const near = this.boxes.filter(
+      (box) => y > box.y - (ROW - BAR) && y <= box.y + BAR && distance(box) <= reach,
+    );
+    return /** @type {Box | undefined} */ (near[d3.scan(near.map(distance))]);
+  }
+
+  /** @param {number} block */
+  ageOf(block) {
+    const { time, blocks } = this.film;
+    const born = blocks.born[block];
+    if (born === 0) return "older than the recording";
+    const span = this.hasTimes ? ` and ${duration(time[this.moment] - time[born])}` : "";
+    return `${count(this.moment - born, "event")}${span} old, from event ${whole(born)}`;
+  }
+
+  /** @param {Box} box */
+  describe({ piece, segment }) {
+    const { blocks, origins, frames } = this.film;
+    const place = `at ${hex(piece.address)}, in a segment of ${size(segment.size)}`;
+    if (piece.state === "free") return [`${size(piece.size)} free`, place];
+    const { tag, site, frames: stack } = origins[blocks.origin[piece.block]];
+    const requested = `${whole(blocks.requested[piece.block])} bytes requested`;
+    const hidden = stack.length - FRAMES_SHOWN;
+    return [
+      `${size(piece.size)} ${piece.state === "live" ? "live" : "in flight"} (${requested})`,
+      place,
+      this.ageOf(piece.block),
+      piece.pinned ? `pins ${size(piece.pinned)} of free memory` : "",
+      tag ? `tag: ${tag}` : "",
+      site ? `from ${site}` : tag ? "" : "no stack or tag",
+      ...stack.slice(0, FRAMES_SHOWN).map((frame) => `   ${frames[frame].text}`),
+      hidden > 0 ? `   and ${count(hidden, "more frame")}` : "",
+    ].filter(Boolean);
+  }
+
+  /**
+   * Each lane has a scale of its own, or the small blocks' could not be seen.
+   * @param {Layout} layout
+   * @param {number} width
+   */
+  arrange(layout, width) {
+    const lanes = layout.lanes.slice(0, MOST_LANES);
+    const total = d3.sum(lanes.map((lane) => lane.size));
+    const titles = [];
+    let top = 0;
+    this.boxes = [];
+    for (const lane of lanes) {
+      const wanted = Math.max(1, Math.round((ROWS_IN_ALL * lane.size) / total));
+      const rows = Math.min(wanted * this.magnification, Math.floor(TALLEST / ROW / lanes.length));
+      titles.push({ text: `${titleOf(lane)}. A row is ${size(lane.size / rows)}.`, y: top + 15 });
+      top += TITLE + ROW - BAR;
+      setInRows(lane, { top, rows, width }, this.boxes);
+      top += rows * ROW - (ROW - BAR);
+    }
+    const rest = layout.lanes.slice(MOST_LANES);
+    const restBytes = size(d3.sum(rest.map((lane) => lane.size)));
+    this.remark.textContent = rest[0]
+      ? `${count(rest.length, "smaller lane")} hold ${restBytes}.`
+      : "";
+    if (!lanes[0]) this.remark.textContent = "Nothing is reserved at this moment.";
+    return { titles, height: top + 4 };
+  }
+
+  /**
+   * @param {CanvasRenderingContext2D} context
+   * @param {boolean[] | undefined} matches
+   */
+  paintBoxes(context, matches) {
+    const [live, pin, inFlight, free, edge] = [
+      "requested",
+      "failure",
+      "in-flight",
+      "reserved",
+      "edge",
+    ].map(colour);
+    const marker = new Path2D(SHAPES.triangle);
+    const markers = new Path2D();
+    const depth = (/** @type {Box} */ { piece }) => (piece.pinned ? 2 : piece.block < 0 ? 0 : 1);
+    for (const { piece, segment, x, y, width } of [...this.boxes].sort(
+      (a, b) => depth(a) - depth(b),
+    )) {
+      const isPassedOver = matches && !matches[this.film.blocks.origin[piece.block]];
+      context.globalAlpha = isPassedOver && piece.block >= 0 ? 0.25 : 1;
+      const shown = width > 3 ? width - 0.6 : Math.max(width, piece.pinned ? 2 : 0.6);
+      if (piece.state === "in_flight") {
+        context.fillStyle = inFlight;
+        for (const offset of [0, 6, 12]) context.fillRect(x, y + offset, shown, 4);
+      } else if (piece.state === "live") {
+        context.fillStyle = piece.pinned ? pin : live;
+        context.fillRect(x, y, shown, BAR);
+        if (piece.pinned) markers.addPath(marker, { a: 0.7, d: 0.7, e: x + shown / 2, f: y - 4 });
+      } else if (segment.pieces.length === 1) {
+        context.strokeStyle = edge;
+        context.strokeRect(x + 0.5, y + 0.5, Math.max(width - 1, 0), BAR - 1);
+      } else {
+        context.fillStyle = free;
+        context.fillRect(x, y, width, BAR);
+      }
+    }
+    Object.assign(context, { globalAlpha: 1, fillStyle: pin });
+    context.fill(markers);
+  }
+
+  /**
+   * @param {Layout} layout
+   * @param {boolean[]} [matches] By origin, while there is a search.
+   */
+  show(layout, matches) {
+    this.redraw = () => this.show(layout, matches);
+    if (layout.moment !== this.moment) this.focused = undefined;
+    this.moment = layout.moment;
+    const width = Math.max(this.element.clientWidth, 100);
+    const { titles, height } = this.arrange(layout, width);
+    const context = freshContext(this.canvas, width, height);
+    this.paintBoxes(context, matches);
+    Object.assign(context, { fillStyle: colour("ink"), strokeStyle: colour("ink"), lineWidth: 2 });
+    for (const { text, y } of titles) context.fillText(text, 0, y, width);
+    for (const box of this.boxes.filter(
+      ({ piece }) => piece.address === this.focused?.piece.address,
+    ))
+      context.strokeRect(box.x, box.y - 1, box.width, BAR + 2);
+  }
+}

@@ -1,0 +1,48 @@
+// A job's page: one GPU at a time, and any managed memory.
+import { byId, el, menu } from "./dom.js";
+import { gpuView } from "./gpu_view.js";
+import { pagingView } from "./paging.js";
+import { profilerTable } from "./tables.js";
+import { noteList } from "./verdict.js";
+
+/** @param {JobPage} page */
+function emptyView(page) {
+  const advice = {
+    snapshot: page.how_to_record,
+    script: "The script allocated no block from a pool.",
+  }[page.format];
+  const title = el("h2", {}, "There is no timeline: the trace has no memory in use on any GPU.");
+  const verdict = el(
+    "section",
+    { id: "verdict", "data-verdict": "fits" },
+    title,
+    el("p", {}, advice),
+  );
+  verdict.append(noteList(page.warnings) || "");
+  return { element: el("div", {}, verdict, profilerTable(page.profiler)), redraw() {} };
+}
+
+/**
+ * @param {JobPage} page
+ * @returns {Promise<() => void>} What draws it again, at another width or in another theme.
+ */
+export async function showJob(page) {
+  const paging = page.paging[0] && pagingView(page.paging);
+  let view = page.gpus[0] ? await gpuView(page, page.gpus[0]) : emptyView(page);
+  byId("view").replaceChildren(view.element, paging?.element ?? "");
+
+  const choose = async (/** @type {number} */ position) => {
+    const next = await gpuView(page, page.gpus[position]);
+    view.element.replaceWith(next.element);
+    view = next;
+    view.redraw();
+  };
+  const names = page.gpus.map(
+    ({ info, explanation }) => `${info.name ?? info.index} (${explanation.verdict})`,
+  );
+  if (names.length > 1) byId("choices").prepend(menu("gpu", "GPU", names, choose));
+  return () => {
+    view.redraw();
+    paging?.redraw();
+  };
+}

@@ -1,0 +1,105 @@
+// The tables of a job's page: other settings, scopes and the profiler.
+import { note, section, table } from "./dom.js";
+import { count, duration, size, whole } from "./format.js";
+
+const MOST_ROWS = 100;
+
+/** @param {number} rows */
+const omitted = (rows) => rows > MOST_ROWS && note(`And ${count(rows - MOST_ROWS, "other")}.`);
+
+/**
+ * @param {Figures} own
+ * @param {Figures[]} others
+ */
+export function comparisonTable(own, others) {
+  const rows = [{ ...own, name: "the job itself" }, ...others].map((figures) => [
+    figures.name,
+    size(figures.peak_reserved_bytes),
+    whole(figures.driver_allocs + figures.driver_frees),
+    whole(figures.retries),
+    whole(figures.ooms),
+    figures.start === "empty_cache" ? "from an empty cache" : "",
+  ]);
+  const headings = ["", "peak reserved", "driver calls", "retries", "failures", ""];
+  return (
+    others.length > 0 && section("comparisons", "What if", [], table("lrrrrl", headings, rows))
+  );
+}
+
+/** @param {ProfilerRow[]} averages */
+export function profilerTable(averages) {
+  const rows = averages
+    .slice(0, MOST_ROWS)
+    .map((row) => [
+      row.name,
+      whole(row.count),
+      duration(row.total_time_ns),
+      duration(row.device_time_ns),
+      size(row.memory_delta_bytes),
+      size(row.peak_delta_bytes),
+      row.total_flops ? row.total_flops.toPrecision(4) : "0",
+    ]);
+  const headings = [
+    "scope",
+    "count",
+    "host time",
+    "device time",
+    "memory delta",
+    "peak delta",
+    "flops",
+  ];
+  const body = table("lrrrrrr", headings, rows);
+  return rows.length > 0 && section("profiler", "Profiler", [], body, omitted(averages.length));
+}
+
+/**
+ * The most that was requested inside each scope. An outer one takes over from those inside it, so
+ * each moment is read once.
+ * @param {import("./film.js").Film} film
+ */
+function peaksInside({ scopes, requested, last }) {
+  const peaks = scopes.map(() => 0);
+  /** @type {number[]} */
+  const open = [];
+  for (let moment = 0, next = 0; moment <= last; moment++) {
+    if (scopes[next]?.first === moment) open.push(next++);
+    if (open.length === 0) continue;
+    const inner = open[open.length - 1];
+    peaks[inner] = Math.max(peaks[inner], requested[moment]);
+    if (scopes[inner].last !== moment) continue;
+    open.pop();
+    const outer = open[open.length - 1];
+    if (outer !== undefined) peaks[outer] = Math.max(peaks[outer], peaks[inner]);
+  }
+  return peaks;
+}
+
+/**
+ * For a trace that has scopes and no profiler.
+ * @param {import("./film.js").Film} film
+ */
+export function scopeTable(film) {
+  const peaks = peaksInside(film);
+  /** @type {Map<string, { name: string, count: number, time: number, delta: number, peak: number }>} */
+  const byName = new Map();
+  for (const [i, { name, first, last }] of film.scopes.entries()) {
+    const sum = byName.get(name) ?? { name, count: 0, time: 0, delta: 0, peak: 0 };
+    byName.set(name, sum);
+    sum.count++;
+    sum.time += film.time[last] - film.time[first];
+    sum.delta += film.requested[last] - film.requested[first];
+    sum.peak = Math.max(sum.peak, peaks[i] - film.requested[first]);
+  }
+  const rows = [...byName.values()]
+    .sort((a, b) => b.peak - a.peak)
+    .slice(0, MOST_ROWS)
+    .map((sum) => [
+      sum.name,
+      whole(sum.count),
+      duration(sum.time),
+      size(sum.delta),
+      size(sum.peak),
+    ]);
+  const body = table("lrrrr", ["scope", "count", "time", "memory delta", "peak delta"], rows);
+  return rows.length > 0 && section("scopes", "Scopes", [], body, omitted(byName.size));
+}

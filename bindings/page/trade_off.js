@@ -1,0 +1,165 @@
+// The page of a sweep or a search: each row as a point, and all of them in a table.
+import { plotOf } from "./axes.js";
+import { button, byId, el, explainOnHover, menu, note, section, table } from "./dom.js";
+import { count, figure } from "./format.js";
+import { legend, SHAPES, seriesStyle } from "./paint.js";
+import { noteList, pasteable } from "./verdict.js";
+
+/** @typedef {TradeOffPage["rows"][number]} Point */
+
+const [MOST_POINTS, MOST_ROWS] = [5000, 1000];
+const GROUP_SHAPES = [SHAPES.circle, SHAPES.diamond, SHAPES.triangle];
+const MOST_GROUPS = 4 * GROUP_SHAPES.length;
+
+/** @param {string} column */
+const titleOf = (column) => column.replace(/_(bytes|ns)$/, "").replaceAll("_", " ");
+
+/** @param {number[]} values */
+function paddedDomain(values) {
+  const [low = 0, high = 1] = d3.extent(values);
+  const margin = (high - low || Math.abs(high) || 1) / 20;
+  return [low >= 0 ? Math.max(low - margin, 0) : low - margin, high + margin];
+}
+
+/**
+ * The points that fit, and that no other beats on both axes.
+ * @param {{ point: Point, at: number[] }[]} placed
+ */
+function frontierOf(placed) {
+  let lowest = Infinity;
+  return placed
+    .filter(({ point }) => point.cells.fits)
+    .map(({ at }) => at)
+    .sort((a, b) => a[0] - b[0] || a[1] - b[1])
+    .filter(([, up]) => {
+      const isBetter = up < lowest;
+      lowest = Math.min(lowest, up);
+      return isBetter;
+    });
+}
+
+/**
+ * @param {TradeOffPage} page
+ * @param {string[]} axes The columns that run across and up.
+ * @param {number} width
+ */
+function scatterOf(page, axes, width) {
+  const placed = page.rows
+    .filter(({ cells }) => axes.every((name) => typeof cells[name] === "number"))
+    .slice(0, MOST_POINTS)
+    .map((point) => ({ point, at: axes.map((name) => Number(point.cells[name])) }));
+  const [across, up] = axes.map((name, i) => ({
+    name,
+    title: titleOf(name),
+    domain: paddedDomain(placed.map(({ at }) => at[i])),
+  }));
+  const { element, svg, x, y } = plotOf(width, 400, across, up);
+  const named = [...new Set(placed.map(({ point }) => point.group))];
+  const groups = named.length <= MOST_GROUPS ? named : [""];
+  const styleOf = (/** @type {string} */ group) => {
+    const position = Math.max(groups.indexOf(group), 0);
+    return {
+      tone: seriesStyle(position).tone,
+      shape: GROUP_SHAPES[position % GROUP_SHAPES.length],
+    };
+  };
+
+  for (const group of groups) {
+    const members = placed.filter(({ point }) => groups.length === 1 || point.group === group);
+    const steps = frontierOf(members).map(([a, b]) => [x(a), y(b)]);
+    const line = svg.append("path").attr("d", d3.line().curve(d3.curveStepAfter)(steps));
+    line.attr("fill", "none").style("stroke", `var(--${styleOf(group).tone})`);
+  }
+  for (const { point, at } of placed) {
+    const { tone, shape } = styleOf(point.group);
+    const mark = svg.append("g").attr("class", "point").attr("tabindex", 0);
+    mark.attr("transform", `translate(${x(at[0])},${y(at[1])})`).attr("aria-label", point.label);
+    if (point.is_own) {
+      mark.append("circle").attr("r", 10).attr("fill", "none").style("stroke", "var(--ink)");
+      mark.append("text").attr("y", -14).attr("text-anchor", "middle").text("its own");
+    }
+    const glyph = mark.append("path").attr("d", point.cells.fits ? shape : SHAPES.cross);
+    glyph.style("fill", `var(--${point.cells.fits ? tone : "failure"})`).attr("opacity", 0.85);
+    const facts = [...new Set([...axes, "fits"])];
+    explainOnHover(mark.node(), () => [
+      point.label,
+      ...facts.map((name) => `${titleOf(name)}: ${figure(name, point.cells[name])}`),
+    ]);
+  }
+  const keys = legend([
+    ...groups.map((group) => ({ label: groups.length > 1 ? group : "fits", ...styleOf(group) })),
+    { label: "does not fit", tone: "failure", shape: SHAPES.cross },
+    { label: "the lowest that fits, up to here", tone: "series-0" },
+  ]);
+  const isCut = page.rows.length > MOST_POINTS;
+  return [
+    keys,
+    element,
+    isCut ? note(`Only the first ${count(MOST_POINTS, "row")} are plotted.`) : "",
+  ];
+}
+
+/**
+ * @param {TradeOffPage} page
+ * @param {string[]} numeric
+ */
+function sortableTable(page, numeric) {
+  const holder = el("div");
+  const alignments = page.columns.map((name) => (numeric.includes(name) ? "r" : "l")).join("");
+  /** @type {(column?: string, direction?: number) => void} */
+  const show = (column, direction = 1) => {
+    const rows = [...page.rows];
+    if (column)
+      rows.sort(
+        (a, b) =>
+          direction * d3.ascending(a.cells[column] ?? Infinity, b.cells[column] ?? Infinity),
+      );
+    const headings = page.columns.map((name, position) => {
+      const arrow = name !== column ? "" : direction > 0 ? " ▲" : " ▼";
+      return button(`sort-${position}`, titleOf(name) + arrow, () => {
+        show(name, name === column ? -direction : 1);
+        byId(`sort-${position}`).focus();
+      });
+    });
+    const cells = rows
+      .slice(0, MOST_ROWS)
+      .map((row) => page.columns.map((name) => figure(name, row.cells[name])));
+    const rest = rows.length > MOST_ROWS && `And ${count(rows.length - MOST_ROWS, "other")}.`;
+    holder.replaceChildren(table(alignments, headings, cells), note(rest));
+  };
+  show();
+  return holder;
+}
+
+/**
+ * @param {TradeOffPage} page
+ * @returns {() => void} What draws it again.
+ */
+export function showTradeOff(page) {
+  const numeric = page.columns.filter((name) =>
+    page.rows.some(({ cells }) => typeof cells[name] === "number"),
+  );
+  const axes = ["driver_calls", "peak_reserved_bytes"];
+  const chart = el("div", { id: "scatter" });
+  const redraw = () => chart.replaceChildren(...scatterOf(page, axes, chart.clientWidth));
+  const menus = ["Across", "Up"].map((label, i) => {
+    const choose = (/** @type {number} */ position) => {
+      axes[i] = numeric[position];
+      redraw();
+    };
+    return menu(label.toLowerCase(), label, numeric.map(titleOf), choose, numeric.indexOf(axes[i]));
+  });
+  const anyFits = page.rows.some(({ cells }) => cells.fits);
+  byId("view").replaceChildren(
+    el(
+      "section",
+      { id: "verdict", "data-verdict": anyFits ? "fits" : "full" },
+      el("h2", {}, page.headline),
+      page.line && el("p", {}, pasteable(page.line, "copy")),
+      noteList(page.notes),
+    ),
+    section("trade-off", "The trade-off", menus, chart),
+    section("rows", "Every row", [], sortableTable(page, numeric)),
+  );
+  return redraw;
+}

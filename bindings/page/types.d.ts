@@ -1,0 +1,121 @@
+// What memlab puts in a page. The keys are those of --json, which docs/analysis.md describes.
+
+// biome-ignore lint/suspicious/noExplicitAny: Debian has no declarations for d3.
+declare const d3: any;
+
+// Debian's TypeScript is older than this.
+declare const DecompressionStream: new (format: "deflate") => TransformStream;
+
+interface Row {
+  options: string;
+  line: string;
+  fits: boolean;
+  peak_reserved_bytes: number;
+  margin_bytes?: number;
+  driver_allocs: number;
+  driver_frees: number;
+  retries: number;
+}
+
+interface Explanation {
+  verdict: "fits" | "fragmented" | "full";
+  index: number;
+  policy: string;
+  options: string;
+  event?: { index: number };
+  origin?: { name: string; tag?: string; site?: object };
+  request_bytes?: number;
+  usable_bytes?: number;
+  reserved_bytes: number;
+  breakdown: Record<string, number>;
+  short_bytes?: number;
+  lower_bound_bytes: number;
+  ends_at_failure: boolean;
+  settings_tried: number;
+  cures: Row[];
+  baseline?: Row;
+  notes: string[];
+  warnings: string[];
+}
+
+interface Origin {
+  tag?: string;
+  site?: string;
+  frames: number[];
+}
+
+interface Frame {
+  text: string;
+  kind: "own" | "library" | "framework" | "native";
+}
+
+interface Lane {
+  page: number;
+  pool?: string;
+  stream?: number;
+  private_pool?: number;
+}
+
+interface Figures {
+  name?: string;
+  start: string;
+  peak_reserved_bytes: number;
+  driver_allocs: number;
+  driver_frees: number;
+  retries: number;
+  ooms: number;
+}
+
+interface PackedFilm {
+  columns: Record<string, string>;
+  origins: Origin[];
+  frames: Frame[];
+  lanes: Lane[];
+  figures: Figures;
+}
+
+interface Gpu {
+  info: { index: number; name?: string; ops: number; has_times: boolean; duration_ns: number };
+  explanation: Explanation;
+  film: PackedFilm;
+  overlays: PackedFilm[];
+}
+
+interface ProfilerRow {
+  name: string;
+  count: number;
+  total_time_ns: number;
+  device_time_ns: number;
+  memory_delta_bytes: number;
+  peak_delta_bytes: number;
+  total_flops: number;
+}
+
+interface PagingHistory {
+  name: string;
+  capacity_bytes: number;
+  samples: Record<string, number>[];
+}
+
+interface JobPage {
+  kind: "job";
+  title: string;
+  format: string;
+  how_to_record: string;
+  gpus: Gpu[];
+  profiler: ProfilerRow[];
+  paging: PagingHistory[];
+  warnings: string[];
+}
+
+type Cell = string | number | boolean | undefined;
+
+interface TradeOffPage {
+  kind: "trade_off";
+  title: string;
+  headline: string;
+  line?: string;
+  notes: string[];
+  columns: string[];
+  rows: { cells: Record<string, Cell>; label: string; group: string; is_own?: boolean }[];
+}

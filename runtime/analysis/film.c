@@ -1,0 +1,127 @@
+/* A film's gauges, marks and scopes. */
+#include "analysis/film.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "pool/inflight.h"
+
+typedef struct camera {
+  ml_replay *replay;
+  ml_film *film;
+  ml_film_map *map; /* May be null. */
+  uint64_t ooms, retries;
+} camera;
+
+ml_status ml_film_origin_of(ml_film *film, const ml_op *request, uint32_t *number) {
+  uint64_t key = (uint64_t)request->stack << 32 | request->label;
+  *number = ml_map_get(&film->origin_numbers, key);
+  if (*number != ML_MAP_NONE) return ML_OK;
+  *number = (uint32_t)film->origins.count;
+  ML_TRY(ml_array_reserve(&film->origins, 1));
+  ml_array_push(&film->origins, ((ml_film_origin){request->stack, request->label}));
+  return ml_map_put(&film->origin_numbers, key, *number);
+}
+
+static void add_moment(const camera *self, uint64_t time_ns, uint64_t most_reserved) {
+  const ml_pool *pool = self->replay->pool;
+  ml_film *film = self->film;
+  ml_column_add_change(&film->time_changes, time_ns);
+  ml_column_add_change(&film->reserved_changes, pool->reserved_bytes);
+  ml_column_add(&film->spike, most_reserved - ml_min(most_reserved, pool->reserved_bytes));
+  ml_column_add_change(&film->in_flight_changes, pool->inflight.bytes);
+}
+
+/* A request can map pages, and give them back when it fails after all. */
+static uint64_t most_reserved_during(const ml_replay_device *device, uint64_t reserved) {
+  uint64_t most = 0;
+  for (const ml_op *op = device->log.items; op < device->log.items + device->log.count; op++) {
+    reserved = ml_is_growth(op) ? reserved + op->size : reserved - op->size;
+    if (ml_is_growth(op)) most = ml_max(most, reserved);
+  }
+  return most;
+}
+
+static ml_status add_mark(ml_film *film, size_t position, const ml_op *op, ml_film_mark kind) {
+  uint32_t origin;
+  ML_TRY(ml_film_origin_of(film, op, &origin));
+  ml_column_add_change(&film->mark_moment_changes, position + 1);
+  ml_column_add(&film->mark_kind, kind);
+  ml_column_add(&film->mark_size, op->size);
+  ml_column_add(&film->mark_origin, origin);
+  return ML_OK;
+}
+
+static ml_status mark_request(camera *self, size_t position, const ml_op *op) {
+  uint64_t retries = self->retries, ooms = self->ooms;
+  self->retries = ml_replay_retries(self->replay);
+  self->ooms = self->replay->summary.ooms;
+  if (self->retries > retries) ML_TRY(add_mark(self->film, position, op, ML_MARK_RETRY));
+  return self->ooms > ooms ? add_mark(self->film, position, op, ML_MARK_FAILURE) : ML_OK;
+}
+
+static ml_status mark(camera *self, size_t position, const ml_op *op) {
+  ml_film *film = self->film;
+  if (ml_is_request(op)) return mark_request(self, position, op);
+  if (op->kind == ML_OP_EMPTY_CACHE) return add_mark(film, position, op, ML_MARK_EMPTY_CACHE);
+  if (op->kind == ML_OP_RESET_PEAKS) return add_mark(film, position, op, ML_MARK_RESET_PEAKS);
+  if (self->map && (op->kind == ML_OP_BEGIN_SCOPE || op->kind == ML_OP_END_SCOPE)) {
+    ml_column_add_change(&film->scope_moment_changes, position + 1);
+    ml_op name = {.label = op->label};
+    uint32_t origin;
+    ML_TRY(ml_film_origin_of(film, &name, &origin));
+    ml_column_add(&film->scope_name, op->kind == ML_OP_BEGIN_SCOPE ? origin + 1 : 0);
+  }
+  return ML_OK;
+}
+
+static ml_status play(camera *self, size_t position) {
+  ml_replay *replay = self->replay;
+  const ml_op *op = &replay->track->ops.items[position];
+  uint64_t reserved = replay->pool->reserved_bytes;
+  if (self->map) ML_TRY(ml_film_map_prepare(self->map, position));
+  ML_TRY(ml_replay_run_to(replay, position + 1));
+  if (op->kind == ML_OP_SYNCHRONIZE) ml_inflight_observe(replay->pool);
+  if (replay->device.has_lost_log) return ml_fail_no_host_memory();
+
+  add_moment(self, op->time_ns, most_reserved_during(&replay->device, reserved));
+  ML_TRY(mark(self, position, op));
+  if (self->map) ML_TRY(ml_film_map_note(self->map, position));
+  replay->device.log.count = 0;
+  return ML_OK;
+}
+
+static ml_status play_all(camera *self) {
+  const ml_track *track = self->replay->track;
+  add_moment(self, track->ops.count > 0 ? track->ops.items[0].time_ns : 0, 0);
+  for (size_t position = 0; position < track->ops.count; position++) {
+    const ml_op *op = &track->ops.items[position];
+    if (ml_is_allocators_op(op))
+      add_moment(self, op->time_ns, 0);
+    else
+      ML_TRY(play(self, position));
+  }
+  return ML_OK;
+}
+
+ml_status ml_film_shoot(ml_replay *replay, bool has_map, ml_film *film) {
+  camera self = {replay, film, NULL, replay->summary.ooms, ml_replay_retries(replay)};
+  replay->device.keeps_log = true;
+  ml_status status = has_map ? ml_film_map_begin(replay, film, &self.map) : ML_OK;
+  if (status == ML_OK) status = play_all(&self);
+  if (self.map) ml_film_map_end(self.map);
+#define CHECK(name)                                                                                \
+  if (status == ML_OK && film->name.has_lost) status = ml_fail_no_host_memory();
+  ML_FILM_COLUMNS(CHECK)
+#undef CHECK
+  return ml_finish("report", status);
+}
+
+void ml_film_destroy(ml_film *film) {
+#define FREE(name) free(film->name.bytes.items);
+  ML_FILM_COLUMNS(FREE)
+#undef FREE
+  free(film->origins.items);
+  ml_map_destroy(&film->origin_numbers);
+  *film = (ml_film){0};
+}
