@@ -10,10 +10,14 @@ import { colour, freshContext, legend, SHAPES } from "./paint.js";
 /** @typedef {import("./layout.js").Segment} Segment */
 /** @typedef {{ piece: Piece, segment: Segment, x: number, y: number, width: number }} Box */
 
-const [ROW, BAR, TITLE, WIDEST_GAP] = [24, 16, 22, 5];
+const [ROW, BAR, TITLE, WIDEST_GAP] = [24, 16, 24, 4];
 const [ROWS_IN_ALL, MOST_LANES, TALLEST] = [8, 40, 16000];
 const MAGNIFICATIONS = [1, 4, 16];
 const FRAMES_SHOWN = 14;
+
+const ADVICE =
+  "Segments run on like words, with a space between one and the next. Each group has its own " +
+  "scale. Point at a block for its size, age and stack.";
 
 const KEYS = [
   { label: "live", tone: "requested", shape: SHAPES.area },
@@ -89,7 +93,15 @@ export class AddressMap {
     };
     const choices = MAGNIFICATIONS.map((times) => `${times}×`);
     const controls = [menu("magnify", "Magnify", choices, magnify)];
-    this.element = section("map", "Address map", controls, legend(KEYS), this.canvas, this.remark);
+    this.element = section(
+      "map",
+      "Address map",
+      controls,
+      note(ADVICE),
+      legend(KEYS),
+      this.canvas,
+      this.remark,
+    );
     this.listen();
   }
 
@@ -188,7 +200,10 @@ export class AddressMap {
     for (const lane of lanes) {
       const wanted = Math.max(1, Math.round((ROWS_IN_ALL * lane.size) / total));
       const rows = Math.min(wanted * this.magnification, Math.floor(TALLEST / ROW / lanes.length));
-      titles.push({ text: `${titleOf(lane)}. A row is ${size(lane.size / rows)}.`, y: top + 15 });
+      titles.push({
+        text: `${titleOf(lane)}. A row is ${size(lane.size / rows)}.`,
+        y: top + TITLE - 1,
+      });
       top += TITLE + ROW - BAR;
       setInRows(lane, { top, rows, width }, this.boxes);
       top += rows * ROW - (ROW - BAR);
@@ -196,7 +211,7 @@ export class AddressMap {
     const rest = layout.lanes.slice(MOST_LANES);
     const restBytes = size(d3.sum(rest.map((lane) => lane.size)));
     this.remark.textContent = rest[0]
-      ? `${count(rest.length, "smaller lane")} hold ${restBytes}.`
+      ? `${count(rest.length, "smaller group")} hold ${restBytes}.`
       : "";
     if (!lanes[0]) this.remark.textContent = "Nothing is reserved at this moment.";
     return { titles, height: top + 4 };

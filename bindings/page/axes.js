@@ -16,7 +16,7 @@ function withTicks(axis, name, wanted) {
     const { values, label } = sizeTicks(axis.scale().domain(), wanted);
     return axis.tickValues(values).tickFormat(label);
   }
-  return name.endsWith("_ns") ? axis.ticks(wanted).tickFormat(duration) : axis.ticks(wanted, ",~g");
+  return name.endsWith("_ns") ? axis.ticks(wanted).tickFormat(duration) : axis.ticks(wanted, ",~f");
 }
 
 /**

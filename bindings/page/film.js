@@ -185,6 +185,11 @@ function readScopes(columns, origins) {
 export async function unpackFilm(packed) {
   const gauges = await unpackGauges(packed);
   const blocks = readBlocks(gauges.columns);
+  const origins = [...packed.origins, { frames: [], isOlder: true }];
+  for (let i = 0; blocks.born[i] === 0; i++) {
+    const { tag, site } = packed.origins[blocks.origin[i]];
+    if (!tag && !site) blocks.origin[i] = origins.length - 1;
+  }
   return {
     ...gauges,
     blocks,
@@ -192,12 +197,13 @@ export async function unpackFilm(packed) {
     active: liveTotals(blocks, blocks.size, gauges.last),
     extents: readExtents(gauges.columns),
     scopes: readScopes(gauges.columns, packed.origins),
-    origins: packed.origins,
+    origins: /** @type {Origin[]} */ (origins),
     frames: packed.frames,
     lanes: [...LANES_BEFORE_ARENAS, ...packed.lanes],
   };
 }
 
 /** @param {Origin} origin */
-export const nameOf = ({ tag, site }) =>
-  [tag, site].filter(Boolean).join(", at ") || "(no stack or tag)";
+export const nameOf = ({ tag, site, isOlder }) =>
+  [tag, site].filter(Boolean).join(", at ") ||
+  (isOlder ? "(older than the recording)" : "(no stack or tag)");

@@ -1,13 +1,13 @@
 // Who holds the memory at a moment, as a flame graph that hangs from its root.
 import { el, explainOnHover, menu, note, section, tooltip } from "./dom.js";
+import { nameOf } from "./film.js";
 import { count, share, size } from "./format.js";
 
 /** @typedef {import("./film.js").Film} Film */
 /** @typedef {{ name: string, bytes: number, blocks: number, children: Map<string, Holder> }} Holder */
 
 const ROW = 20;
-const THINNEST = 2;
-const NAMELESS = "(no stack or tag)";
+const [THINNEST, THINNEST_LABELLED] = [6, 40];
 
 /** @type {(name: string) => Holder} */
 const newHolder = (name) => ({ name, bytes: 0, blocks: 0, children: new Map() });
@@ -32,7 +32,7 @@ const GROUPINGS = {
   "stack, without the framework": (film, origin) =>
     callsOf(film, origin, ({ kind }) => kind === "own" || kind === "library"),
   "whole stack": (film, origin) => callsOf(film, origin, () => true),
-  "call site": (_, { site, tag }) => [site ?? tag ?? NAMELESS],
+  "call site": (_, origin) => [origin.site ?? nameOf(origin)],
   tag: (_, { site, tag }) => [tag ?? "(no tag)", ...(site ? [site] : [])],
 };
 
@@ -108,7 +108,7 @@ export class Flame {
     for (const [origin, { bytes, blocks }] of totals) {
       const path = this.pathOf(this.film, this.film.origins[origin]);
       const holders = [root];
-      for (const name of path[0] === undefined ? [NAMELESS] : path) {
+      for (const name of path[0] === undefined ? [nameOf(this.film.origins[origin])] : path) {
         const { children } = holders[holders.length - 1];
         holders.push(children.get(name) ?? newHolder(name));
         children.set(name, holders[holders.length - 1]);
@@ -128,11 +128,9 @@ export class Flame {
    */
   barOf({ name, bytes, blocks }, path, { left, width, total }) {
     const isMatch = this.query && path[0] !== undefined && name.toLowerCase().includes(this.query);
-    const bar = el(
-      "button",
-      { type: "button", class: isMatch ? "match" : "" },
-      `${size(bytes)} ${name}`,
-    );
+    const label = `${name.replace(/^.*[/\\](?=[^/\\]*:\d+ in )/, "")} · ${size(bytes)}`;
+    const look = { type: "button", class: isMatch ? "match" : "", "aria-label": label };
+    const bar = el("button", look, width >= THINNEST_LABELLED && label);
     Object.assign(bar.style, {
       left: `${left}px`,
       top: `${path.length * ROW}px`,

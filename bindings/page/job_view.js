@@ -9,9 +9,9 @@ import { noteList } from "./verdict.js";
 function emptyView(page) {
   const advice = {
     snapshot: page.how_to_record,
-    script: "The script allocated no block from a pool.",
+    script: "The script allocated no block. Managed memory and bounce buffers are not in a pool.",
   }[page.format];
-  const title = el("h2", {}, "There is no timeline: the trace has no memory in use on any GPU.");
+  const title = el("h2", {}, "There is no timeline: no pool of any GPU had memory in use.");
   const verdict = el(
     "section",
     { id: "verdict", "data-verdict": "fits" },

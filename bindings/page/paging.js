@@ -9,8 +9,8 @@ const CHARTS = [
   {
     title: "Residency",
     series: {
-      resident_bytes: "on the device",
-      managed_bytes: "allocated",
+      resident_bytes: "on the device, at most",
+      managed_bytes: "allocated, at most",
       capacity_bytes: "capacity",
     },
   },
@@ -42,20 +42,25 @@ function chartOf(samples, { title, series }, width) {
       title: along === "sample" ? "calls" : "simulated time",
       domain: [first[along], last[along]],
     },
-    { name: names[0], title, domain: [0, Math.max(1, ...names.map(highest))] },
+    { name: names[0], title: "", domain: [0, Math.max(1, ...names.map(highest))] },
   );
   const keys = names.map((name, position) => {
     const { tone, dashes } = seriesStyle(position);
     svg
       .append("path")
-      .attr("d", d3.line()(samples.map((sample) => [x(sample[along]), y(sample[name])])))
+      .attr(
+        "d",
+        d3.line().curve(name === "managed_bytes" ? d3.curveStepAfter : d3.curveLinear)(
+          samples.map((sample) => [x(sample[along]), y(sample[name])]),
+        ),
+      )
       .attr("stroke-dasharray", dashes.join(" ") || null)
       .attr("stroke-width", 2)
       .attr("fill", "none")
       .style("stroke", `var(--${tone})`);
-    return { label: `${series[name]}: up to ${figure(name, highest(name))}`, tone, dashes };
+    return { label: `${series[name]} ${figure(name, highest(name))}`, tone, dashes };
   });
-  return el("div", {}, element, legend(keys));
+  return el("div", {}, el("h3", {}, title), legend(keys), element);
 }
 
 /** @param {PagingHistory[]} histories At least one. */

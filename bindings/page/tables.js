@@ -18,7 +18,7 @@ export function comparisonTable(own, others) {
     whole(figures.driver_allocs + figures.driver_frees),
     whole(figures.retries),
     whole(figures.ooms),
-    figures.start === "empty_cache" ? "from an empty cache" : "",
+    { empty_cache: "from an empty cache", layout: "from the recorded layout" }[figures.start],
   ]);
   const headings = ["", "peak reserved", "driver calls", "retries", "failures", ""];
   return (

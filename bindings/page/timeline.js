@@ -9,7 +9,7 @@ import * as picture from "./timeline_paint.js";
 /** @typedef {import("./film.js").Film} Film */
 /** @typedef {import("./film.js").Gauges} Gauges */
 
-const MARGIN = { left: 64, right: 14, top: 28, bottom: 22 };
+const MARGIN = { left: 64, right: 34, top: 32, bottom: 22 };
 const PLOT_HEIGHT = 170;
 
 /** A capacity of more than this many peaks would flatten the picture, and is left off the scale. */
@@ -60,6 +60,13 @@ export class Timeline {
     const plot = this.svg.append("g").attr("transform", `translate(${MARGIN.left},${MARGIN.top})`);
     this.xAxis = plot.append("g").attr("transform", `translate(0,${PLOT_HEIGHT})`);
     this.yAxis = plot.append("g");
+    const beside = (/** @type {number} */ y) =>
+      plot
+        .append("text")
+        .attr("x", -MARGIN.left)
+        .attr("y", PLOT_HEIGHT + y);
+    this.axisName = beside(17);
+    if (depths > 0) beside(MARGIN.bottom + 12).text("scopes");
     this.cursor = plot
       .append("path")
       .attr("d", `M0,0V${this.height}`)
@@ -184,6 +191,7 @@ export class Timeline {
         .tickValues(ticks)
         .tickFormat(isTime ? inSeconds : whole),
     );
+    this.axisName.text(isTime ? "time" : "event");
     const { values, label } = sizeTicks(y.domain(), 4);
     this.yAxis.call(d3.axisLeft(y).tickValues(values).tickFormat(label));
     const [first, last] = this.x.domain().map(this.ruler.momentAt);
@@ -233,8 +241,8 @@ export class Timeline {
         tone: "requested",
         shape: SHAPES.area,
       },
-      { label: "active", tone: "active", shape: SHAPES.area },
-      { label: "in flight", tone: "in-flight", shape: SHAPES.area },
+      { label: "active (with rounding)", tone: "active", shape: SHAPES.area },
+      { label: "in flight (freed, but in use)", tone: "in-flight", shape: SHAPES.area },
       { label: "reserved", tone: "reserved", shape: SHAPES.area },
       ...(this.capacity ? [{ label: capacity, tone: "failure", dashes: [6, 4] }] : []),
       ...Object.entries(picture.MARK_KEYS).flatMap(([kind, key]) => (kinds.has(kind) ? [key] : [])),

@@ -10,10 +10,10 @@ export const SCOPE_DEPTHS = 4;
 
 /** In the order of drawing, so that nothing covers a failure. */
 export const MARK_KEYS = {
-  empty_cache: { label: "cache emptied", tone: "edge", shape: SHAPES.bar, y: -7 },
-  reset_peaks: { label: "peaks reset", tone: "edge", shape: SHAPES.diamond, y: -7 },
-  retry: { label: "retry", tone: "in-flight", shape: SHAPES.triangle, y: -7 },
-  failure: { label: "out of memory", tone: "failure", shape: SHAPES.cross, y: -19 },
+  empty_cache: { label: "cache emptied", tone: "edge", shape: SHAPES.bar, y: -5 },
+  reset_peaks: { label: "peaks reset", tone: "edge", shape: SHAPES.diamond, y: -5 },
+  retry: { label: "retry", tone: "in-flight", shape: SHAPES.triangle, y: -14 },
+  failure: { label: "out of memory", tone: "failure", shape: SHAPES.cross, y: -25 },
 };
 
 /**
@@ -87,11 +87,11 @@ export function paintGauges(view, film) {
   const spans = spansOf(rulerOf(film, view.isTime), view.x, view.width);
   const reserved = highs(film.mostReserved, spans);
   fillUnder(view, reserved, "reserved");
+  strokeAlong(view, reserved, { tone: "edge", dashes: [] }, 1);
   fillUnder(view, highs(film.busy, spans), "in-flight");
   fillUnder(view, highs(film.active, spans), "active");
   fillUnder(view, highs(film.requested, spans), "requested-range");
   fillUnder(view, lows(film.requested, spans), "requested");
-  strokeAlong(view, reserved, { tone: "edge", dashes: [] }, 1);
   for (const [kind, { shape, tone, y }] of Object.entries(MARK_KEYS)) {
     const points = markedColumns(view, film, kind).map(([pixel]) => [pixel, y]);
     stamp(view, shape, points, tone);

@@ -42,6 +42,7 @@ interface Origin {
   tag?: string;
   site?: string;
   frames: number[];
+  isOlder?: boolean;
 }
 
 interface Frame {

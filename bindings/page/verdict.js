@@ -83,9 +83,13 @@ function breakdownOf({ breakdown, reserved_bytes: reserved }) {
   return el("p", { id: "breakdown" }, sum && `${size(reserved)} reserved = ${sum}.`);
 }
 
+/** @param {string} text What stands in backquotes is code. */
+const withCode = (text) => text.split("`").map((part, i) => (i % 2 ? el("code", {}, part) : part));
+
 /** @param {string[]} notes */
 export const noteList = (notes) =>
-  notes.length > 0 && el("ul", { class: "faint" }, ...notes.map((text) => el("li", {}, text)));
+  notes.length > 0 &&
+  el("ul", { class: "faint" }, ...notes.map((text) => el("li", {}, ...withCode(text))));
 
 /**
  * @param {Explanation} result

@@ -5,10 +5,13 @@
 ---@field params table<string, any>? A script's, as `--arg` gives them or already typed.
 ---@field threads integer? Default: one for each core.
 
----@class memlab.TuneSettings: memlab.JobSettings
+---@class memlab.SearchSettings: memlab.JobSettings
 ---@field without string|string[]|nil Options that no setting may have.
 
----@class memlab.ExplainSettings: memlab.TuneSettings
+---@class memlab.TuneSettings: memlab.SearchSettings
+---@field output string? A .html file, which gets the trade-off as a plot.
+
+---@class memlab.ExplainSettings: memlab.SearchSettings
 ---@field at integer? The index of the event to explain.
 
 ---@class memlab.FitSettings: memlab.JobSettings

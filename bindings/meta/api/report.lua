@@ -1,7 +1,7 @@
 ---@meta
 -- What ml.report takes and gives.
 
----@class memlab.ReportSettings: memlab.TuneSettings
+---@class memlab.ReportSettings: memlab.ExplainSettings
 ---@field compare string|string[]|nil Options, a policy, or both, as `--compare` takes them.
 
 ---@class memlab.Comparison: memlab.Peaks

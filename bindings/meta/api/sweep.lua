@@ -3,7 +3,7 @@
 
 ---Those of a job stand for what the grid leaves out.
 ---@class memlab.SweepSettings: memlab.JobSettings
----@field output string? A .csv or .json file, which is written once every row has finished.
+---@field output string? A .csv, .json or .html file, which is written once every row has finished.
 ---@field journal string|false|nil Default: the grid's path with ".journal" added; none for a table.
 ---@field fresh boolean? Forget the journal's rows.
 

@@ -35,7 +35,7 @@ function rows.worst(a, b)
   return row
 end
 
----@param row memlab.Row
+---@param row memlab.Row|memlab.SweepRow
 ---@return integer
 function rows.driver_calls(row)
   return row.driver_allocs + row.driver_frees

@@ -2,6 +2,7 @@
 local candidates = require "memlab.analysis.candidates"
 local caveats = require "memlab.analysis.caveats"
 local errors = require "memlab.errors"
+local html = require "memlab.page.html"
 local native = require "memlab.native"
 local rows = require "memlab.analysis.rows"
 local tables = require "memlab.tables"
@@ -111,5 +112,13 @@ end
 ---@param given memlab.TuneSettings
 ---@return memlab.Tuning
 return function(sources, given)
-  return with_group("tune", sources, given, { "without" }, tune)
+  errors.check_type("tune", "the settings", given, "table")
+  if given.output ~= nil then
+    html.check_path("tune", given.output, type(sources) == "table" and sources or { sources })
+  end
+  local result = with_group("tune", sources, given, { "without", "output" }, tune)
+  if given.output and not result.interrupted then
+    native.internal.write_file(given.output, require("memlab.page.trade_off").of_tuning(result))
+  end
+  return result
 end

@@ -61,7 +61,7 @@ local function film_under(job, changes)
 end
 
 ---A film for each text. They start from an empty cache, so where the job did not, its own settings
----come first, from that same start.
+---come last, from that same start.
 ---@param job memlab.Job
 ---@param texts string[]
 ---@return memlab.Film[]
@@ -71,11 +71,11 @@ function comparisons.shoot(job, texts)
     local film = film_under(job, changes)
     film.figures.name, shot[#shot + 1] = name, film
   end
-  if texts[1] and job:outcome().start == "layout" then
-    add("its own settings", {})
-  end
   for _, text in ipairs(texts) do
     add(text == "" and "the defaults" or text, changes_of(text))
+  end
+  if texts[1] and job:outcome().start == "layout" then
+    add("its own settings, restarted", {})
   end
   return shot
 end

@@ -54,10 +54,10 @@ local function name_origins(trace, film)
   end
   for position, origin in ipairs(film.origins) do
     local stack = traces.stack(trace, origin.stack)
-    local site = sites.of_stack(stack)
+    local origin_of_stack = sites.origin(stack)
     film.origins[position] = {
       tag = origin.tag,
-      site = site and sites.place_of(site),
+      site = origin_of_stack.site and origin_of_stack.name,
       frames = frame_numbers(stack, number_of),
     }
   end

@@ -1,6 +1,5 @@
 -- ml.report: a job's page.
 local comparisons = require "memlab.page.comparisons"
-local errors = require "memlab.errors"
 local explain = require "memlab.analysis.explain"
 local films = require "memlab.page.films"
 local html = require "memlab.page.html"
@@ -11,8 +10,6 @@ local report = require "memlab.report"
 local tables = require "memlab.tables"
 local traces = require "memlab.trace"
 local with_paging = require "memlab.page.paging"
-
-local internal = native.internal
 
 local MOST_GPUS = 16
 
@@ -46,25 +43,11 @@ local function describe(job, given)
 end
 
 ---@param source memlab.Trace|string
----@param path any
-local function check_path(source, path)
-  errors.check_type("report", "the path", path, "string")
-  local is_writable, problem = pcall(internal.check_output, path)
-  if not html.is_page(path) then
-    errors.raise("report", "the name of %s must end in .html", path)
-  elseif not is_writable then
-    errors.raise("report", "%s", errors.cause(problem))
-  elseif type(source) == "string" and internal.is_same_file(source, path) then
-    errors.raise("report", "%s is the input, and will not be replaced", path)
-  end
-end
-
----@param source memlab.Trace|string
 ---@param path string
 ---@param given memlab.ReportSettings
 ---@return memlab.Reported
 return function(source, path, given)
-  check_path(source, path)
+  html.check_path("report", path, { source })
   local paging, whole = with_paging(function()
     return jobs.load("report", source, given, "compare", "without")
   end)
@@ -76,21 +59,29 @@ return function(source, path, given)
     local page = {
       kind = "job",
       title = whole.name:match "[^/]*$",
-      version = native.version,
       format = whole.is_script and "script" or info.format,
       how_to_record = traces.HOW_TO_RECORD,
       gpus = {},
       profiler = whole.recorded and report.scope_rows(whole.recorded.session.profilers) or {},
       paging = paging,
     }
-    local indices = traces.by_importance("report", whole.trace, given.gpu)
-    for position = 1, math.min(#indices, MOST_GPUS) do
-      page.gpus[position], result.devices[position] = describe(whole:on(indices[position]), given)
+    for _, index in ipairs(traces.by_importance("report", whole.trace, given.gpu)) do
+      if #page.gpus == MOST_GPUS then
+        table.insert(
+          result.warnings,
+          ("a page has %d GPUs; --gpu chooses another"):format(MOST_GPUS)
+        )
+        break
+      end
+      local job, position = whole:on(index), #page.gpus + 1
+      if job:outcome().peak_reserved_bytes + job:outcome().ooms > 0 then
+        page.gpus[position], result.devices[position] = describe(job, given)
+      end
     end
-    result.warnings[#result.warnings + 1] = indices[MOST_GPUS + 1]
-      and ("the page has %d of the %d GPUs; --gpu chooses another"):format(MOST_GPUS, #indices)
     page.warnings = result.warnings
-    result.size_bytes = html.write(path, page)
+    local content = html.render(page)
+    native.internal.write_file(path, content)
+    result.size_bytes = #content
     return result
   end)
 end

@@ -72,4 +72,10 @@ function formats.json(sweep)
   return json.encode(formats.with_nulls(sweep)) .. "\n"
 end
 
+---@param sweep memlab.Sweep
+---@return string
+function formats.html(sweep)
+  return require("memlab.page.trade_off").of_sweep(sweep)
+end
+
 return formats

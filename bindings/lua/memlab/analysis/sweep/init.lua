@@ -15,7 +15,7 @@ local warn = require "memlab.warnings"
 local internal = native.internal
 
 local OTHER_KEYS = { "params", "from_empty", "threads", "output", "journal", "fresh" }
-local WRITERS = { csv = formats.csv, json = formats.json }
+local WRITERS = { csv = formats.csv, json = formats.json, html = formats.html }
 
 ---Calls `fn`, and raises its fault as the sweep's own.
 ---@generic T
@@ -57,7 +57,7 @@ end
 local function checked_writer(path, source, grid)
   local writer = WRITERS[path:lower():match "%.(%a+)$"]
   if not writer then
-    errors.raise("sweep", "the name of %s must end in .csv or .json", path)
+    errors.raise("sweep", "the name of %s must end in .csv, .json or .html", path)
   end
   local is_input = type(source) == "string" and internal.is_same_file(source, path)
   for _, workload in ipairs(grid.workloads) do

@@ -1,42 +1,14 @@
--- A sweep for a terminal: its table, and what a reader must know to trust it.
+-- A sweep for a terminal: its table and its notes.
 local columns_of = require "memlab.analysis.sweep.columns"
 local json = require "memlab.json"
 local ml = require "memlab"
+local notes_on = require "memlab.analysis.sweep.notes"
 local text = require "memlab.text"
 
 local MAX_TABLE_WIDTH = 40
 
 ---Fields that the notes or another column tell of.
 local HIDDEN = { card = true, capacity_is_estimated = true, start = true, driver_frees = true }
-
----Each is said of the workloads that have such a row.
----@type { applies: (fun(row: memlab.SweepRow): any), words: string }[]
-local NOTES = {
-  {
-    applies = function(row)
-      return row.start == "empty_cache"
-    end,
-    words = "Started from an empty cache, with the older blocks allocated first",
-  },
-  {
-    applies = function(row)
-      return row.capacity_is_estimated
-    end,
-    words = "The capacity marked ~ is an estimate",
-  },
-  {
-    applies = function(row)
-      return row.fits and row.ends_at_failure
-    end,
-    words = "The recording ends at its failure, so to fit is to get past that, not to finish",
-  },
-  {
-    applies = function(row)
-      return row.model == "diverged" or row.model == "undetermined"
-    end,
-    words = "The model does not repeat the recorded decisions (see `memlab verify`)",
-  },
-}
 
 ---@param column memlab.SweepColumn
 ---@param row memlab.SweepRow
@@ -108,22 +80,10 @@ end
 
 ---@param rows memlab.SweepRow[]
 ---@return string
-local function notes_on(rows)
-  local lines = {}
-  for _, note in ipairs(NOTES) do
-    local names, last = {}, nil
-    for _, row in ipairs(rows) do
-      if row.workload ~= last and note.applies(row) then
-        names[#names + 1], last = text.printable(row.workload), row.workload
-      end
-    end
-    lines[#lines + 1] = names[1] and ("%s: %s\n"):format(note.words, table.concat(names, ", "))
-  end
-  return lines[1] and "\n" .. table.concat(lines) or ""
-end
-
----@param rows memlab.SweepRow[]
----@return string
 return function(rows)
-  return rows[1] and grid_of(rows) .. notes_on(rows) or ""
+  local lines = {}
+  for position, note in ipairs(notes_on(rows)) do
+    lines[position] = text.printable(note) .. "\n"
+  end
+  return rows[1] and grid_of(rows) .. (lines[1] and "\n" or "") .. table.concat(lines) or ""
 end

@@ -86,9 +86,10 @@ return function(words)
   parser:argument("trace", source.TRACE_HELP):args "+"
   parser:option("--without", "Rules an option out. May be repeated."):argname("NAME"):count "*"
   parser:flag("--all", "Lists every setting, and not only the trade-off.")
+  parser:option("-o --output", "Also writes a page with the trade-off plotted."):argname "FILE.html"
   local given = flags.parse(parser, words)
   local settings = source.settings_of(given, given.trace)
-  settings.without = given.without
+  settings.without, settings.output = given.without, given.output
 
   process.on_interrupt "raise_or_exit"
   local result = source.analyse(ml.tune, given.trace, settings)

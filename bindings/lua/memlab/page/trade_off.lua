@@ -1,0 +1,93 @@
+-- The pages of a search and of a sweep, which plot one column of their rows against another.
+local columns_of = require "memlab.analysis.sweep.columns"
+local html = require "memlab.page.html"
+local json = require "memlab.json"
+local notes_on = require "memlab.analysis.sweep.notes"
+local rows = require "memlab.analysis.rows"
+local tables = require "memlab.tables"
+local text = require "memlab.text"
+
+local trade_off = {}
+
+local TUNING_COLUMNS =
+  { "options", "fits", "peak_reserved_bytes", "margin_bytes", "driver_calls", "retries", "ooms" }
+
+---@param row memlab.Row
+---@return table
+local function tuning_point(row)
+  local name = row.options == "" and "(the defaults)" or row.options
+  local label = name .. (row.is_recorded and " (its own)" or "")
+  local cells = tables.copy(row, { options = label, driver_calls = rows.driver_calls(row) })
+  return { cells = cells, label = label, group = "", is_own = row.is_recorded }
+end
+
+---@param result memlab.Tuning
+---@return string
+function trade_off.of_tuning(result)
+  local points, names, notes = {}, {}, tables.copy(result.notes)
+  for position, row in ipairs(result.results) do
+    points[position] = tuning_point(row)
+  end
+  if result.recorded and not tables.contains(result.results, result.recorded) then
+    points[#points + 1] = tuning_point(result.recorded)
+  end
+  for position, entry in ipairs(result.traces) do
+    names[position] = entry.name:match "[^/]*$"
+    notes[#notes + 1] = entry.error and ("%s was left out: %s"):format(entry.name, entry.error)
+  end
+  local best = result.results[1] and result.results[1].fits and result.results[1]
+  local headline = best and "The lowest peak, of %s tried" or "Nothing fits, of %s tried"
+  return html.render {
+    kind = "trade_off",
+    title = "tune " .. names[1] .. (names[2] and (" and %d more"):format(#names - 1) or ""),
+    headline = headline:format(text.count(#result.results, "setting")),
+    line = best and best.line or nil,
+    notes = notes,
+    columns = TUNING_COLUMNS,
+    rows = points,
+  }
+end
+
+---@param row memlab.SweepRow
+---@param columns memlab.SweepColumn[]
+---@return table
+local function sweep_point(row, columns)
+  local cells, facts = { driver_calls = row.driver_allocs and rows.driver_calls(row) }, {}
+  for _, column in ipairs(columns) do
+    local value = column.value(row)
+    cells[column.title] = type(value) == "table" and json.encode(value) or value
+    if column.group == "params" and value ~= nil then
+      facts[#facts + 1] = ("%s=%s"):format(column.name, text.figure("", cells[column.title]))
+    end
+  end
+  local group = ("%s, %s %s"):format(row.workload, row.policy or "", row.options or "")
+  facts[#facts + 1] = row.card or text.with_unit("capacity", row.capacity_bytes)
+  return { cells = cells, label = group .. "\n" .. table.concat(facts, ", "), group = group }
+end
+
+---@param sweep memlab.Sweep
+---@return string
+function trade_off.of_sweep(sweep)
+  local columns, points, is_filled, fitting = columns_of(sweep.results), {}, {}, 0
+  for position, row in ipairs(sweep.results) do
+    points[position], fitting = sweep_point(row, columns), fitting + (row.fits and 1 or 0)
+    for title in pairs(points[position].cells) do
+      is_filled[title] = true
+    end
+  end
+  local titles = {}
+  for _, column in ipairs(columns) do
+    titles[#titles + 1] = is_filled[column.title] and column.title
+    titles[#titles + 1] = column.title == "driver_frees" and "driver_calls" or nil
+  end
+  return html.render {
+    kind = "trade_off",
+    title = "sweep",
+    headline = ("%d of %s fit"):format(fitting, text.count(#points, "row")),
+    notes = notes_on(sweep.results),
+    columns = titles,
+    rows = points,
+  }
+end
+
+return trade_off

@@ -1,0 +1,354 @@
+"""A job's page, driven as a reader would."""
+
+import os
+import random
+import unittest
+from pathlib import Path
+
+from browser import MIB, PLOT_HEIGHT, PLOT_LEFT, PLOT_RIGHT, PLOT_TOP, ROOT, PageTest, size
+from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
+from selenium.webdriver.common.keys import Keys
+
+EXAMPLE = [ROOT / "scripts/train_then_evaluate.lua", "--policy", "pytorch", "--capacity", "t4"]
+
+PINNED = f"""device 0 capacity={1000 * MIB}
+frame 1 "/env/site-packages/torch/optim/adam.py" 7 "init_state"
+frame 2 "train.py" 40 "step"
+frame 3 "train.py" 90 "evaluate"
+stack 1 1 2
+stack 2 3
+begin "step" t=0
+a 1 {600 * MIB} 0 t=1000
+f 1
+a 2 {4 * MIB} 0 stack=1 tag="moments" t=2000000
+end
+a 3 {30 * MIB} 1 stack=2
+p
+a 4 {700 * MIB} 0 stack=2 t=5000000
+"""
+
+# The figures of `ml.replay` after every event.
+EVERY_MOMENT = """
+local ml, moments = require "memlab", {}
+ml.replay(arg[1], {}, function(event, replay)
+  local s = replay:memory_stats()
+  local figures = { s.requested_bytes, s.active_bytes, s.inflight_bytes, s.reserved_bytes }
+  moments[#moments + 1] = { event.index, figures }
+end)
+ml.result("moments", moments)
+"""
+
+# The page's figures at each moment.
+READ_MOMENTS = """
+const input = document.getElementById("moment");
+const ids = ["requested", "active", "in-flight", "reserved"];
+return arguments[0].map((moment) => {
+  input.value = moment;
+  input.dispatchEvent(new Event("change"));
+  return [moment, ids.map((id) => Number(document.getElementById(id).value))];
+});
+"""
+
+
+def busy_trace(seed, count):
+    """Three streams that use one another's blocks, with mappings and releases of the cache."""
+    chance, lines, live = random.Random(seed), [], []
+    for block in range(count):
+        lines.append(f"a {block} {int(2 ** chance.uniform(8, 26))} {block % 3}")
+        live.append(block)
+        extras = [f"r {block} {chance.randrange(3)}", f"s {chance.randrange(3)}", "e", "p"]
+        extras += [f"launch {chance.randrange(3)} 5", f"adopt {count + block} 4096"]
+        lines += chance.choices(extras, [30, 15, 1, 1, 10, 1])
+        if len(live) > 25:
+            lines.append(f"f {live.pop(chance.randrange(len(live)))}")
+    return "\n".join(lines) + "\n"
+
+
+class Figures(PageTest):
+    def assert_shows(self, explained):
+        verdict = self.text("#verdict")
+        self.assertEqual(explained["verdict"], self.find("#verdict").get_attribute("data-verdict"))
+        self.assertEqual(explained.get("event", {"index": 0})["index"], self.moment())
+        parts, (requested, active, _, reserved) = explained["breakdown"], self.figures()
+        self.assertEqual(
+            [parts["requested"], parts["rounding"], explained["reserved_bytes"]],
+            [requested, active - requested, reserved],
+        )
+        for count in filter(None, parts.values()):
+            self.assertIn(size(count), self.text("#breakdown"))
+        for note in explained["notes"]:
+            self.assertIn(note.replace("`", ""), verdict)
+        for remedy in (row for row in explained["remedies"] if row["fits"]):
+            self.assertIn(f"{remedy['line']} Copy{size(remedy['peak_reserved_bytes'])}", verdict)
+        if explained["pins"]:
+            most = explained["pins"][0]
+            shown = [size(most["pinned_bytes"]), size(most["bytes"]), f"{most['count']:,}"]
+            self.assertEqual(shown, self.rows("#pins")[0][:3])
+
+    def test_are_those_of_explain(self):
+        self.open("report", *EXAMPLE)
+        self.assert_shows(self.memlab("explain", *EXAMPLE))
+
+    def test_are_those_of_a_replay_at_every_moment(self):
+        trace, script = (
+            self.write("busy.trace", busy_trace(1, 150)),
+            self.write("s.lua", EVERY_MOMENT),
+        )
+        for settings in [
+            "--policy pytorch",
+            "--policy pytorch --options expandable_segments:True",
+            "--policy caching",
+            "--policy direct",
+            "--policy rmm-pool",
+            f"--policy {ROOT}/scripts/policies/slabs.lua",
+        ]:
+            with self.subTest(settings):
+                words = [trace, "--capacity", "300MiB", *settings.split()]
+                self.open("report", *words)
+                self.assert_shows(self.memlab("explain", *words))
+                expected = self.memlab("run", script, *words)["results"]["moments"]
+                self.assertEqual(expected, self.script(READ_MOMENTS, [m for m, _ in expected]))
+
+    @unittest.skipUnless("MEMLAB_TRACES" in os.environ, "needs MEMLAB_TRACES")
+    def test_are_those_of_explain_for_real_recordings(self):
+        for path in sorted(Path(os.environ["MEMLAB_TRACES"], "snapshots").iterdir()):
+            with self.subTest(path.name):
+                if self.open("report", path)["devices"] and self.texts("#moment"):
+                    self.assert_shows(self.memlab("explain", path))
+
+    def test_follow_the_chosen_gpu(self):
+        trace = self.write("two.trace", f"device 3\na 1 {20 * MIB} 0\n" + PINNED)
+        self.open("report", trace)
+        self.assertEqual(["0 (fragmented)", "3 (fits)"], self.texts("#gpu option"))
+        self.select("#gpu", "3 (fits)")
+        self.until(lambda: "Fits" in self.text("#view"))
+        self.assert_shows(self.memlab("explain", trace, "--gpu", 3))
+
+    def test_of_other_settings_are_those_of_their_replays(self):
+        trace = self.write("pinned.trace", PINNED)
+        others = {
+            "expandable_segments:True": ["--options", "expandable_segments:True"],
+            "direct": ["--policy", "direct"],
+            "caching,split_ceiling:64MiB": [
+                "--policy",
+                "caching",
+                "--options",
+                "split_ceiling:64MiB",
+            ],
+            "capacity:t4": ["--capacity", "t4"],
+        }
+        self.open("report", trace, *(f"--compare={name}" for name in others))
+        for row, (name, flags) in zip(self.rows("#comparisons")[1:], others.items(), strict=True):
+            replay = self.memlab("replay", trace, *flags, statuses=(0, 1))
+            peak = size(replay["lifetime_peaks"]["peak_reserved_bytes"])
+            self.assertEqual([name, peak, str(replay["ooms"])], [row[0], row[1], row[4]])
+            self.assertIn(f"reserved with {name}", self.text("#timeline"))
+        self.assertIsNotNone(self.box_of("#chart canvas", "series-0"))
+
+    def test_of_the_profiler_are_those_of_run(self):
+        script = ROOT / "scripts/train_step.lua"
+        self.open("report", script)
+        expected = {
+            s["name"]: size(s["peak_delta_bytes"]) for s in self.memlab("run", script)["scopes"]
+        }
+        self.assertEqual(expected, {row[0]: row[5] for row in self.rows("#profiler")})
+
+    def test_of_managed_memory_count_across_resets(self):
+        script = """local ml = require "memlab"
+        local gpu = ml.device()
+        local region = ml.managed.allocate(gpu, "64MiB")
+        for _ = 1, 3 do
+          gpu:reset_managed_stats()
+          region:touch("host", { write = true })
+          region:touch(gpu)
+        end"""
+        self.open("report", self.write("paging.lua", script))
+        for fact in ["on the device, at most 64.00 MiB", "to the device 192.00 MiB", "Faults"]:
+            self.assertIn(fact, self.text("#paging"))
+
+
+class Timeline(PageTest):
+    SPIKE = 123_457
+
+    def open_spike(self):
+        """200,000 events of 20 MiB, and among them one of 100."""
+        lines = [f"a 1 {20 * MIB} 0 t={i}000\nf 1" for i in range(100_000)]
+        lines[self.SPIKE // 2] = f"a 1 {100 * MIB} 0\nf 1"
+        self.open("report", self.write("spike.trace", "\n".join(lines)), "--policy", "direct")
+
+    def assert_peak_is_drawn(self):
+        box = self.box_of("#chart canvas", "requested", "requested-range")
+        self.assertAlmostEqual(PLOT_TOP + PLOT_HEIGHT * 0.02, box["top"], delta=2)
+
+    def test_hides_no_peak_at_any_zoom(self):
+        self.open_spike()
+        self.assertEqual(self.SPIKE, self.moment())
+        for axis in ["time", "events"]:
+            self.select("#axis", axis)
+            for _ in range(16):
+                self.assert_peak_is_drawn()
+                self.find("#zoom-in").click()
+            first, last = self.in_view()
+            self.assertTrue(first <= self.SPIKE <= last < first + 20)
+
+    def test_zooms_with_the_wheel_and_pans_by_dragging(self):
+        self.open_spike()
+        origin = ScrollOrigin.from_element(self.find("#chart"))
+        self.pointing_at("#chart", 600, 100).scroll_from_origin(origin, 0, -500).perform()
+        self.until(lambda: self.in_view()[0] > 0)
+        first, last = self.in_view()
+        self.assertAlmostEqual(100_000, last - first, delta=1000)
+
+        width = self.find("#chart").rect["width"] - PLOT_LEFT - PLOT_RIGHT
+        self.pointing_at("#chart", 600, 100).click_and_hold().move_by_offset(
+            -100, 0
+        ).release().perform()
+        self.assertAlmostEqual(first + 100 * (last - first) / width, self.in_view()[0], delta=200)
+        self.assertEqual(self.SPIKE, self.moment())
+        self.find("#zoom-all").click()
+        self.assertEqual([0, 200_000], self.in_view())
+
+    def test_picks_a_moment_by_pointer_and_by_keyboard(self):
+        self.open("report", self.write("pinned.trace", PINNED))
+        width = self.find("#chart").rect["width"] - PLOT_LEFT - PLOT_RIGHT
+        self.pointing_at("#chart", PLOT_LEFT + width * 2.5 / 9, 100).click().perform()
+        self.assertEqual([2, 600 * MIB], [self.moment(), self.figures()[0]])
+        self.assertIn("in step", self.text("#tooltip"))
+
+        for key, moment in [(Keys.RIGHT, 3), (Keys.HOME, 0), (Keys.LEFT, 0), (Keys.END, 8)]:
+            self.find("#chart").send_keys(key)
+            self.assertEqual(moment, self.moment())
+        self.find("#to-requested").click()
+        self.assertEqual(2, self.moment())
+
+    def test_marks_failures_retries_resets_and_scopes(self):
+        self.open("report", self.write("pinned.trace", PINNED))
+        for label in ["out of memory", "retry", "peaks reset", "capacity 1000.00 MiB"]:
+            self.assertIn(label, self.text("#timeline .legend"))
+        self.assertLess(self.box_of("#chart canvas", "failure")["top"], PLOT_TOP)
+        self.assertGreater(self.box_of("#chart canvas", "flame")["top"], PLOT_TOP + PLOT_HEIGHT)
+        self.assertEqual([["step", "1", "2.00 ms", "4.00 MiB", "600.00 MiB"]], self.rows("#scopes"))
+
+
+class Holders(PageTest):
+    def test_a_block_in_the_map_gives_its_size_age_and_stack(self):
+        self.open("report", self.write("pinned.trace", PINNED))
+        pin = self.box_of("#map-canvas", "failure")
+        self.pointing_at("#map-canvas", pin["left"] + 2, pin["bottom"] - 4).perform()
+        for fact in [
+            "4.00 MiB live",
+            "4 events and 3.00 ms old",
+            "pins 596.00 MiB",
+            "tag: moments",
+            "torch/optim/adam.py:7 in init_state\n   train.py:40 in step",
+        ]:
+            self.assertIn(fact, self.text("#tooltip"))
+
+    def test_the_map_is_walked_with_the_keyboard(self):
+        self.open("report", self.write("pinned.trace", PINNED))
+        for key, title in [
+            (Keys.RIGHT, "4.00 MiB live"),
+            (Keys.RIGHT, "596.00 MiB free"),
+            (Keys.RIGHT, "30.00 MiB live"),
+            (Keys.UP, "596.00 MiB free"),
+        ]:
+            self.find("#map-canvas").send_keys(key)
+            self.assertTrue(self.text("#tooltip").startswith(title), self.text("#tooltip"))
+
+    def test_a_block_is_in_flight_until_its_stream_is_done(self):
+        self.open("report", self.write("t.trace", f"a 1 {20 * MIB} 0\nr 1 1\nf 1\ns 2\ns 1\n"))
+        for moment, is_in_flight in [(2, False), (3, True), (4, True), (5, False)]:
+            self.go_to(moment)
+            self.assertEqual(is_in_flight, self.box_of("#map-canvas", "in-flight") is not None)
+
+    def test_the_flame_graph_groups_zooms_and_searches(self):
+        self.open("report", self.write("pinned.trace", PINNED))
+        bars = [
+            "all · 34.00 MiB",
+            "train.py:90 in evaluate · 30.00 MiB",
+            "train.py:40 in step · 4.00 MiB",
+        ]
+        self.assertEqual([*bars, "moments · 4.00 MiB"], self.texts("#flame button", "aria-label"))
+        self.select("#grouping", "whole stack")
+        self.assertIn(
+            "adam.py:7 in init_state · 4.00 MiB", self.texts("#flame button", "aria-label")
+        )
+
+        self.find("#search").send_keys("ADAM")
+        self.assertEqual("Found 4.00 MiB in 1 block (11.8%)", self.text("#found"))
+        self.assertEqual(1, len(self.texts("#flame .match")))
+        self.find("#flame .match").send_keys(Keys.ENTER)
+        self.assertNotIn(bars[1], self.texts("#flame button", "aria-label"))
+        self.find("#flame button").click()
+        self.assertIn(bars[1], self.texts("#flame button", "aria-label"))
+
+
+class OddInput(PageTest):
+    def test_users_text_stays_text(self):
+        attack = "</script><img src=x onerror=alert(1)><!--'/* viewer */%1"
+        text = f'frame 1 "{attack}.py" 1 "\\x1b\\xff"\nstack 1 1\nbegin "{attack}"\n'
+        text += f'a 1 {MIB} 0 tag="\\"{attack}" stack=1\nend\n'
+        name = self.write(os.fsdecode(b"<img src=x>\xff.trace"), text)
+        self.open("report", name)
+        self.assertEqual([], self.texts("img"))
+        self.assertEqual("<img src=x>\ufffd.trace", self.text("#title"))
+        self.assertEqual(attack, self.rows("#scopes")[0][0])
+        self.assertIn(f'"{attack}', self.text("#verdict"))
+
+    def test_a_page_says_what_is_missing(self):
+        for text, missing in [
+            ("a 1 1 0\n", ["has no times", "no stacks or tags"]),
+            ("device 0 no_events\nolder_block 1 1 0\n", ["has no events"]),
+            ("p\n", ["no pool of any GPU had memory"]),
+        ]:
+            self.open("report", self.write("t.trace", text))
+            for words in missing:
+                self.assertIn(words, self.text("#view"))
+
+    def test_the_theme_follows_the_reader_and_can_be_changed(self):
+        def prefer(scheme):
+            features = [{"name": "prefers-color-scheme", "value": scheme}]
+            self.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+        def is_dark():
+            return (
+                self.find("body").value_of_css_property("background-color").startswith("rgba(20,")
+            )
+
+        prefer("dark")
+        self.addCleanup(prefer, "light")
+        self.open("report", self.write("pinned.trace", PINNED))
+        self.assertTrue(is_dark())
+        self.find("#theme").click()
+        self.assertFalse(is_dark())
+        self.assertIsNotNone(self.box_of("#chart canvas", "requested"))
+
+    def test_d3_comes_with_its_licence(self):
+        self.open("report", self.write("pinned.trace", PINNED))
+        self.assertRegex(self.text("footer"), "(?s)Mike Bostock.*Redistribution and use")
+
+
+class TradeOff(PageTest):
+    def test_of_a_search_has_every_setting(self):
+        result = self.open("tune", self.write("pinned.trace", PINNED))
+        self.assertIn(result["results"][0]["line"], self.text("#verdict"))
+        self.assertEqual(len(result["results"]), len(self.texts("#scatter .point")))
+        self.assertEqual(1, self.text("#scatter").count("its own"))
+        peaks = [size(row["peak_reserved_bytes"]) for row in result["results"]]
+        self.assertEqual(peaks, [row[2] for row in self.rows("#rows")])
+
+        self.find("#sort-2").click()
+        least = min(row["peak_reserved_bytes"] for row in result["results"])
+        self.assertEqual(size(least), self.rows("#rows")[0][2])
+
+    def test_of_a_sweep_plots_any_two_columns(self):
+        grid = f"workloads: {ROOT}/scripts/train_step.lua
+params: {{ batch: [4, 8, 128] }}
+"
+        result = self.open("sweep", self.write("grid.yaml", grid))
+        self.assertIn("2 of 3 rows fit", self.text("#verdict"))
+        self.assertEqual(len(result["results"]), len(self.rows("#rows")))
+        self.select("#across", "batch")
+        self.assertEqual(len(result["results"]), len(self.texts("#scatter .point")))
+        self.script("arguments[0].focus()", self.find("#scatter .point"))
+        self.assertIn(f"batch: {result['results'][0]['params']['batch']}", self.text("#tooltip"))
