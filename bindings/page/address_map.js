@@ -1,5 +1,5 @@
 // The address map: each lane's segments in order of address, set in rows as words are.
-import { el, menu, note, onKeys, section, tooltip } from "./dom.js";
+import { byteFigure, el, menu, note, onKeys, section, tooltip } from "./dom.js";
 import { count, duration, hex, share, size, whole } from "./format.js";
 import { colour, freshContext, legend, SHAPES } from "./paint.js";
 
@@ -43,6 +43,15 @@ function titleOf({ lane, segments, size: bytes, free }) {
     : count(segments.length, "segment");
   const name = parts.filter(Boolean).join(", ") || "all streams";
   return `${name}: ${size(bytes)} in ${held}, ${share(free, bytes)} free`;
+}
+
+/** @param {Layout} layout */
+function totalsOf({ pieces }) {
+  const totals = { live: 0, in_flight: 0, free: 0 };
+  for (const { state, size: bytes } of pieces) totals[state] += bytes;
+  return Object.entries(totals).map(([state, bytes]) =>
+    byteFigure(`map-${state}`, bytes, state.replace("_", " ")),
+  );
 }
 
 /**
@@ -92,7 +101,8 @@ export class AddressMap {
       this.redraw();
     };
     const choices = MAGNIFICATIONS.map((times) => `${times}×`);
-    const controls = [menu("magnify", "Magnify", choices, magnify)];
+    this.totals = el("span", { class: "figures" });
+    const controls = [this.totals, menu("magnify", "Magnify", choices, magnify)];
     this.element = section(
       "map",
       "Address map",
@@ -265,6 +275,7 @@ export class AddressMap {
     this.redraw = () => this.show(layout, matches);
     if (layout.moment !== this.moment) this.focused = undefined;
     this.moment = layout.moment;
+    this.totals.replaceChildren(...totalsOf(layout));
     const width = Math.max(this.element.clientWidth, 100);
     const { titles, height } = this.arrange(layout, width);
     const context = freshContext(this.canvas, width, height);

@@ -1,4 +1,5 @@
 // Making elements. Text only ever enters as a text node, so a user's can never be markup.
+import { size, whole } from "./format.js";
 
 /** @typedef {Node | string | false | undefined} Child */
 
@@ -21,6 +22,17 @@ export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(
 
 /** @param {Child[]} children */
 export const note = (...children) => el("p", { class: "faint" }, ...children);
+
+/**
+ * A size and its name. Pointing at it gives every digit.
+ * @param {string} id
+ * @param {number} bytes
+ * @param {string} name
+ */
+export function byteFigure(id, bytes, name) {
+  const value = el("data", { id, value: bytes, title: `${whole(bytes)} bytes` }, size(bytes));
+  return el("span", {}, el("strong", {}, value), ` ${name}`);
+}
 
 /**
  * @param {string} id

@@ -1,14 +1,13 @@
 // Unpacks a film, which runtime/analysis/film.h describes. Moment N is just after event N.
+import { readExtents } from "./extents.js";
 
-export const MARKS = ["failure", "retry", "empty_cache", "reset_peaks"];
+const MARKS = ["failure", "retry", "empty_cache", "reset_peaks"];
 export const MAPPINGS_LANE = 0;
 
 /** @type {Lane[]} */
 const LANES_BEFORE_ARENAS = [{ page: 0, pool: "mappings" }, { page: 0 }];
-const [SEGMENT_ALLOC, SEGMENT_FREE, SEGMENT_MAP] = [0, 1, 2];
 
 /** @typedef {Record<string, Float64Array>} Columns */
-/** @typedef {{ address: number, size: number, lane: number, born: number, died: number }} Extent */
 /** @typedef {{ name: string, first: number, last: number, depth: number }} Scope */
 /** @typedef {Awaited<ReturnType<typeof unpackGauges>>} Gauges */
 /** @typedef {Awaited<ReturnType<typeof unpackFilm>>} Film */
@@ -108,56 +107,6 @@ function liveTotals({ born, freed }, amounts, last) {
   }
   for (let moment = 1; moment <= last; moment++) totals[moment] += totals[moment - 1];
   return totals;
-}
-
-/**
- * Each segment, and each mapped stretch for as long as it kept one size.
- * @param {Columns} columns
- */
-function readExtents(columns) {
-  /** @type {Extent[]} */
-  const extents = [];
-  /** @type {Map<number, Extent>} */
-  const segments = new Map();
-  /** @type {Extent[]} In order of address. */
-  const stretches = [];
-  const firstEndingFrom = d3.bisector((/** @type {Extent} */ e) => e.address + e.size).left;
-
-  columns.traffic_moment.forEach((born, i) => {
-    const [kind, address] = [columns.traffic_kind[i], columns.traffic_address[i]];
-    const end = address + columns.traffic_size[i];
-    /** @type {(from: number, to: number, lane: number) => Extent} */
-    const open = (from, to, lane) => {
-      extents.push({ address: from, size: to - from, lane, born, died: Infinity });
-      return extents[extents.length - 1];
-    };
-    /** @type {(extent: Extent) => Extent} */
-    const close = (extent) => Object.assign(extent, { died: born });
-
-    if (kind === SEGMENT_ALLOC) {
-      segments.set(address, open(address, end, columns.traffic_lane[i]));
-    } else if (kind === SEGMENT_FREE) {
-      close(/** @type {Extent} */ (segments.get(address)));
-    } else if (kind === SEGMENT_MAP) {
-      const lane = columns.traffic_lane[i];
-      let [at, from, to] = [firstEndingFrom(stretches, address + 1), address, end];
-      const [below, above] = [stretches[at - 1], stretches[at]];
-      if (above?.lane === lane && above.address === end)
-        to += close(stretches.splice(at, 1)[0]).size;
-      if (below?.lane === lane && below.address + below.size === address)
-        from = close(stretches.splice(--at, 1)[0]).address;
-      stretches.splice(at, 0, open(from, to, lane));
-    } else {
-      const at = firstEndingFrom(stretches, end);
-      const old = close(stretches[at]);
-      const remains = [
-        [old.address, address],
-        [end, old.address + old.size],
-      ].filter(([from, to]) => from < to);
-      stretches.splice(at, 1, ...remains.map(([from, to]) => open(from, to, old.lane)));
-    }
-  });
-  return extents;
 }
 
 /**

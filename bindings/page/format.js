@@ -3,10 +3,6 @@
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const TIME_UNITS = ["ns", "µs", "ms", "s"];
 
-/** As C's printf has it, where toFixed would round a tie up. */
-const ROUNDING = { minimumFractionDigits: 2, maximumFractionDigits: 2, roundingMode: "halfEven" };
-const TWO_PLACES = new Intl.NumberFormat("en-US", { ...ROUNDING, useGrouping: false });
-
 /**
  * @param {number} value
  * @param {number} step
@@ -15,8 +11,8 @@ const TWO_PLACES = new Intl.NumberFormat("en-US", { ...ROUNDING, useGrouping: fa
 function scaled(value, step, units) {
   let power = 0;
   while (power + 1 < units.length && Math.abs(value) / step ** power >= step - 0.005) power++;
-  const amount = value / step ** power;
-  return `${power === 0 ? Math.round(amount) : TWO_PLACES.format(amount)} ${units[power]}`;
+  const digits = power === 0 ? String(Math.round(value)) : (value / step ** power).toFixed(2);
+  return `${digits} ${units[power]}`;
 }
 
 /** @param {number} bytes */

@@ -1,9 +1,9 @@
 // One GPU of a job: all that follows the chosen moment.
 import { AddressMap } from "./address_map.js";
-import { button, el, section } from "./dom.js";
+import { button, byteFigure, el, section } from "./dom.js";
 import { unpackFilm, unpackGauges } from "./film.js";
 import { Flame } from "./flame.js";
-import { duration, size, whole } from "./format.js";
+import { duration, whole } from "./format.js";
 import { layoutAt } from "./layout.js";
 import { pinTable } from "./pins.js";
 import { highestMoment } from "./ruler.js";
@@ -27,11 +27,7 @@ function figuresAt(film, moment, hasTimes) {
     active: film.active,
     "in flight": film.inFlight,
     reserved: film.reserved,
-  }).map(([name, series]) => {
-    const exact = { value: series[moment], title: `${whole(series[moment])} bytes` };
-    const value = el("data", { id: name.replace(" ", "-"), ...exact }, size(series[moment]));
-    return el("span", {}, el("strong", {}, value), ` ${name}`);
-  });
+  }).map(([name, series]) => byteFigure(name.replace(" ", "-"), series[moment], name));
   return hasTimes ? [el("span", {}, `at ${duration(film.time[moment])}`), ...gauges] : gauges;
 }
 

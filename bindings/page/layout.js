@@ -145,5 +145,6 @@ export function layoutAt(film, moment) {
     }
     fillGap(at, start + size, pieces);
   }
-  return { moment, live, lanes: byLane(film, segments) };
+  const pieces = segments.flatMap((segment) => segment.pieces);
+  return { moment, live, pieces, lanes: byLane(film, segments) };
 }

@@ -13,8 +13,7 @@ const SHOWN = 5;
 export function pinTable({ blocks, origins }, layout) {
   /** @type {Map<string, { name: string, pinned: number, bytes: number, count: number }>} */
   const byName = new Map();
-  const pieces = layout.lanes.flatMap((lane) => lane.segments.flatMap((each) => each.pieces));
-  for (const { block, pinned } of pieces.filter((piece) => piece.pinned)) {
+  for (const { block, pinned } of layout.pieces.filter((piece) => piece.pinned)) {
     const name = nameOf(origins[blocks.origin[block]]);
     const sum = byName.get(name) ?? { name, pinned: 0, bytes: 0, count: 0 };
     byName.set(name, sum);

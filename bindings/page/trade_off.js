@@ -88,8 +88,8 @@ function scatterOf(page, axes, width) {
   }
   const keys = legend([
     ...groups.map((group) => ({ label: groups.length > 1 ? group : "fits", ...styleOf(group) })),
-    { label: "does not fit", tone: "failure", shape: SHAPES.cross },
-    { label: "the lowest that fits, up to here", tone: "series-0" },
+    { label: "does not fit, so its figures fall short", tone: "failure", shape: SHAPES.cross },
+    { label: "those that no other beats on both axes", tone: "series-0" },
   ]);
   const isCut = page.rows.length > MOST_POINTS;
   return [
@@ -139,7 +139,7 @@ export function showTradeOff(page) {
   const numeric = page.columns.filter((name) =>
     page.rows.some(({ cells }) => typeof cells[name] === "number"),
   );
-  const axes = ["driver_calls", "peak_reserved_bytes"];
+  const axes = [page.across, "peak_reserved_bytes"];
   const chart = el("div", { id: "scatter" });
   const redraw = () => chart.replaceChildren(...scatterOf(page, axes, chart.clientWidth));
   const menus = ["Across", "Up"].map((label, i) => {

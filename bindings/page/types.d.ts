@@ -118,5 +118,6 @@ interface TradeOffPage {
   line?: string;
   notes: string[];
   columns: string[];
+  across: string;
   rows: { cells: Record<string, Cell>; label: string; group: string; is_own?: boolean }[];
 }

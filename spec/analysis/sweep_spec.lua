@@ -223,7 +223,7 @@ describe("a sweep's files", function()
 
   it("are checked before anything runs, and never replace an input", function()
     for flags, cause in pairs {
-      ["-o rows.txt"] = ".csv or .json",
+      ["-o rows.txt"] = ".csv, .json or .html",
       ["-o gone/rows.csv"] = "cannot write gone/rows.csv",
       ["-o ./log.csv"] = "is one of the sweep's inputs",
       ["--csv --json"] = "cannot both",

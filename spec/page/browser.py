@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 import unittest
+from decimal import ROUND_HALF_UP, Decimal
 from pathlib import Path
 
 from selenium import webdriver
@@ -43,7 +44,8 @@ def size(count):
     """As memlab prints one."""
     for power, unit in enumerate(["B", "KiB", "MiB", "GiB", "TiB"]):
         if count < 1024 ** (power + 1):
-            return f"{count / 1024**power:.2f} {unit}" if power else f"{count} B"
+            amount = (Decimal(count) / 1024**power).quantize(Decimal("0.01"), ROUND_HALF_UP)
+            return f"{amount if power else count} {unit}"
     raise ValueError(count)
 
 

@@ -33,15 +33,18 @@ local ml, moments = require "memlab", {}
 ml.replay(arg[1], {}, function(event, replay)
   local s = replay:memory_stats()
   local figures = { s.requested_bytes, s.active_bytes, s.inflight_bytes, s.reserved_bytes }
+  figures[5], figures[6] = s.active_bytes, s.inflight_bytes
+  figures[7] = s.cached_bytes - s.inflight_bytes
   moments[#moments + 1] = { event.index, figures }
 end)
 ml.result("moments", moments)
 """
 
-# The page's figures at each moment.
+# The page's figures at each moment, and what the pieces of its map add up to.
 READ_MOMENTS = """
 const input = document.getElementById("moment");
-const ids = ["requested", "active", "in-flight", "reserved"];
+const inMap = ["map-live", "map-in_flight", "map-free"];
+const ids = ["requested", "active", "in-flight", "reserved", ...inMap];
 return arguments[0].map((moment) => {
   input.value = moment;
   input.dispatchEvent(new Event("change"));
@@ -107,7 +110,9 @@ class Figures(PageTest):
                 self.open("report", *words)
                 self.assert_shows(self.memlab("explain", *words))
                 expected = self.memlab("run", script, *words)["results"]["moments"]
-                self.assertEqual(expected, self.script(READ_MOMENTS, [m for m, _ in expected]))
+                shown = self.script(READ_MOMENTS, [moment for moment, _ in expected])
+                for pair in zip(expected, shown, strict=True):
+                    self.assertEqual(*pair)
 
     @unittest.skipUnless("MEMLAB_TRACES" in os.environ, "needs MEMLAB_TRACES")
     def test_are_those_of_explain_for_real_recordings(self):
@@ -342,13 +347,11 @@ class TradeOff(PageTest):
         self.assertEqual(size(least), self.rows("#rows")[0][2])
 
     def test_of_a_sweep_plots_any_two_columns(self):
-        grid = f"workloads: {ROOT}/scripts/train_step.lua
-params: {{ batch: [4, 8, 128] }}
-"
+        grid = f"workloads: {ROOT}/scripts/train_step.lua\nparams: {{ batch: [4, 8, 128] }}\n"
         result = self.open("sweep", self.write("grid.yaml", grid))
         self.assertIn("2 of 3 rows fit", self.text("#verdict"))
         self.assertEqual(len(result["results"]), len(self.rows("#rows")))
-        self.select("#across", "batch")
+        self.select("#up", "peak requested")
         self.assertEqual(len(result["results"]), len(self.texts("#scatter .point")))
         self.script("arguments[0].focus()", self.find("#scatter .point"))
         self.assertIn(f"batch: {result['results'][0]['params']['batch']}", self.text("#tooltip"))

@@ -1,7 +1,7 @@
 ---@meta
 -- What ml.report takes and gives.
 
----@class memlab.ReportSettings: memlab.ExplainSettings
+---@class memlab.ReportSettings: memlab.SearchSettings
 ---@field compare string|string[]|nil Options, a policy, or both, as `--compare` takes them.
 
 ---@class memlab.Comparison: memlab.Peaks

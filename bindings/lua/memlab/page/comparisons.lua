@@ -53,6 +53,10 @@ local function film_under(job, changes)
     local chosen = settings.merge(job.settings, tables.copy(changes, { from_empty = true }))
     return films.shoot(job, chosen, false)
   end
+  local fault = settings.fault(settings.merge(job.settings, changes))
+  if fault then
+    errors.raise("report", "%s", fault)
+  end
   local run = job:run_with(changes)
   local given = tables.copy(run.settings, { params = run.params, gpu = run.gpu })
   return jobs.using(jobs.open("report", run.path, given), function(again)

@@ -18,7 +18,8 @@ local MOST_GPUS = 16
 ---@return table for_page
 ---@return memlab.ReportedDevice
 local function describe(job, given)
-  local explanation, texts = explain.of(job, given), comparisons.check(given.compare)
+  local explanation, texts =
+    explain.of(job, { without = given.without }), comparisons.check(given.compare)
   local best = explanation.verdict ~= "fits" and explanation.remedies[1]
   if not texts[1] and best and remedies.is_cure(best, explanation) then
     texts = { best.options }

@@ -44,6 +44,7 @@ function trade_off.of_tuning(result)
     line = best and best.line or nil,
     notes = notes,
     columns = TUNING_COLUMNS,
+    across = "driver_calls",
     rows = points,
   }
 end
@@ -63,6 +64,20 @@ local function sweep_point(row, columns)
   local group = ("%s, %s %s"):format(row.workload, row.policy or "", row.options or "")
   facts[#facts + 1] = row.card or text.with_unit("capacity", row.capacity_bytes)
   return { cells = cells, label = group .. "\n" .. table.concat(facts, ", "), group = group }
+end
+
+---The title of the first parameter that is a number and varies.
+---@param results memlab.SweepRow[]
+---@param columns memlab.SweepColumn[]
+---@return string?
+local function swept_parameter(results, columns)
+  for _, column in ipairs(columns) do
+    for _, row in ipairs(column.group == "params" and results or {}) do
+      if type(column.value(row)) == "number" and column.value(row) ~= column.value(results[1]) then
+        return column.title
+      end
+    end
+  end
 end
 
 ---@param sweep memlab.Sweep
@@ -86,6 +101,7 @@ function trade_off.of_sweep(sweep)
     headline = ("%d of %s fit"):format(fitting, text.count(#points, "row")),
     notes = notes_on(sweep.results),
     columns = titles,
+    across = swept_parameter(sweep.results, columns) or "driver_calls",
     rows = points,
   }
 end
