@@ -1,6 +1,8 @@
 #include "core/json.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistr.h>
 
 #include "core/error.h"
@@ -12,9 +14,13 @@ static void write_to_file(void *file, const char *text, size_t length) {
 }
 
 ml_status ml_json_open(FILE *file, yajl_gen *json) {
+  return ml_json_open_with(write_to_file, file, json);
+}
+
+ml_status ml_json_open_with(yajl_print_t print, void *context, yajl_gen *json) {
   *json = yajl_gen_alloc(NULL);
   if (!*json) return ml_fail_no_host_memory();
-  yajl_gen_config(*json, yajl_gen_print_callback, write_to_file, file);
+  yajl_gen_config(*json, yajl_gen_print_callback, print, context);
   return ML_OK;
 }
 
@@ -30,4 +36,30 @@ ml_status ml_json_text(yajl_gen json, const char *text, size_t length) {
   yajl_gen_string(json, valid, written);
   free(valid);
   return ML_OK;
+}
+
+void ml_json_word(yajl_gen json, const char *word) {
+  yajl_gen_string(json, (const unsigned char *)word, strlen(word));
+}
+
+void ml_json_put_word(yajl_gen json, const char *key, const char *word) {
+  ml_json_word(json, key);
+  ml_json_word(json, word);
+}
+
+ml_status ml_json_put_text(yajl_gen json, const char *key, const char *text) {
+  ml_json_word(json, key);
+  return ml_json_text(json, text, strlen(text));
+}
+
+void ml_json_put_integer(yajl_gen json, const char *key, int64_t value) {
+  ml_json_word(json, key);
+  yajl_gen_integer(json, value);
+}
+
+void ml_json_put_unsigned(yajl_gen json, const char *key, uint64_t value) {
+  char digits[sizeof "18446744073709551615"];
+  int length = snprintf(digits, sizeof digits, "%" PRIu64, value);
+  ml_json_word(json, key);
+  yajl_gen_number(json, digits, (size_t)length);
 }
