@@ -1,5 +1,7 @@
 /* Trace objects: loading, saving, recording and reading them. Tracks and ops count from 1. */
+#include "memlab/perfetto.h"
 #include "native/binding.h"
+#include "trace/formats.h"
 
 /* About what an op takes, which the collector cannot see. */
 enum { OPS_PER_KIB = 20 };
@@ -57,6 +59,32 @@ static int close_trace(lua_State *L) {
 static int save(lua_State *L) {
   const ml_trace *trace = mlua_check_trace(L, 1);
   mlua_check(L, ml_trace_save(trace, mlua_check_text(L, 2, "the path")));
+  return 0;
+}
+
+static int output_format(lua_State *L) {
+  static const char *const names[] = {
+      [ML_AS_TRACE] = "trace", [ML_AS_SNAPSHOT] = "snapshot", [ML_AS_PERFETTO] = "perfetto"};
+  ml_output_format format;
+  bool is_gzipped;
+  mlua_check(L, ml_choose_output_format(mlua_check_text(L, 1, "the path"), &format, &is_gzipped));
+  lua_pushstring(L, names[format]);
+  return 1;
+}
+
+static int export_perfetto(lua_State *L) {
+  const ml_trace *trace = mlua_check_trace(L, 1);
+  const char *path = mlua_check_text(L, 2, "the path");
+  ml_figure_source source = lua_toboolean(L, 3) ? ML_FIGURES_REPLAYED : ML_FIGURES_RECORDED;
+  luaL_checktype(L, 4, LUA_TTABLE);
+  ml_replay_options *options = lua_newuserdata(L, ml_trace_track_count(trace) * sizeof *options);
+  int top = lua_gettop(L);
+  for (size_t track = 0; track < ml_trace_track_count(trace); track++) {
+    lua_rawgeti(L, 4, (int)track + 1);
+    options[track] = mlua_check_replay_options(L, top + 1);
+    lua_settop(L, top); /* The tables keep their strings alive. */
+  }
+  mlua_check(L, ml_trace_export_perfetto(trace, path, source, options));
   return 0;
 }
 
@@ -157,6 +185,8 @@ static int to_string(lua_State *L) {
 void mlua_add_trace(lua_State *L) {
   static const mlua_function api[] = {{"load", load}, {0}};
   static const mlua_function internal[] = {{"save", save},
+                                           {"output_format", output_format},
+                                           {"export", export_perfetto},
                                            {"close", close_trace},
                                            {"record", start_recording},
                                            {"stop_recording", stop_recording},

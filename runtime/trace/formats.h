@@ -10,6 +10,11 @@
 #include "trace/span.h"
 #include "trace/trace.h"
 
+typedef enum ml_output_format { ML_AS_TRACE, ML_AS_SNAPSHOT, ML_AS_PERFETTO } ml_output_format;
+
+/* What a file's name asks for. Fails, with those that there are, if it has no known extension. */
+ml_status ml_choose_output_format(const char *path, ml_output_format *format, bool *is_gzipped);
+
 /* PyTorch's memory snapshots. */
 ml_status ml_read_snapshot(ml_input *input, ml_trace *trace);
 ml_status ml_write_snapshot(const ml_trace *trace, ml_output *output);

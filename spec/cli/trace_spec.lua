@@ -350,7 +350,7 @@ describe("the commands on traces", function()
       ["replay job.trace --steps missing/steps.csv"] = "missing/steps.csv",
       ["replay job.trace --bench --repeat 0"] = "--repeat",
       ["verify job.csv"] = "requests alone",
-      ["convert job.trace o.json"] = ".pickle",
+      ["convert job.trace o.txt"] = ".pickle",
       ["convert job.trace missing/o.trace"] = "missing/o.trace",
     } do
       it(("exit 2 for `%s`"):format(words), function()

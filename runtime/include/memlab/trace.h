@@ -17,7 +17,8 @@ ML_API ml_status ml_trace_load(const char *path, ml_trace **trace);
 ML_API void ml_trace_destroy(ml_trace *trace);
 
 /* Writes a .trace or a .pickle, by the path's extension, which .gz may follow. The file appears
- * whole or not at all. A snapshot needs addresses: see ml_trace_simulate. */
+ * whole or not at all. A snapshot needs addresses: see ml_trace_simulate. For a .json, see
+ * ml_trace_export_perfetto. */
 ML_API ml_status ml_trace_save(const ml_trace *trace, const char *path);
 
 /* "snapshot", "rmm" or "trace". */

@@ -5,6 +5,7 @@ local sessions = require "memlab.session"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
 local traces = require "memlab.trace"
+local write = require "memlab.trace.write"
 
 local internal = native.internal.replay
 
@@ -183,6 +184,19 @@ local function with_version(chosen, verification, device)
   return tables.copy(chosen, { options = is_news and best or nil })
 end
 
+---The settings of a track's replay, with that release if they leave it open.
+---@param trace memlab.Trace
+---@param track integer
+---@param chosen table<string, any>
+---@return table<string, any>
+local function replay_settings(trace, track, chosen)
+  if not keeps_torch_options(chosen) then
+    return chosen
+  end
+  local device = traces.info(trace).devices[track]
+  return with_version(chosen, check_model(trace, track, device), device)
+end
+
 ---Plays one GPU's requests through a pool, and returns what `memlab replay --json` prints. A
 ---request that fails is counted, and the replay goes on.
 ---@param trace memlab.Trace|string A trace, or its path.
@@ -197,11 +211,7 @@ function ml.replay(trace, given, on_event)
     errors.raise("replay", "the third argument must be a function, and cannot go with `steps`")
   end
   local track, device = traces.find_track("replay", trace, given.gpu)
-  if keeps_torch_options(chosen) then
-    chosen = with_version(chosen, check_model(trace, track, device), device)
-  end
-
-  return with_replay(trace, track, chosen, function(replay)
+  return with_replay(trace, track, replay_settings(trace, track, chosen), function(replay)
     if on_event then
       play_with_callback(trace, track, replay, on_event)
     else
@@ -229,37 +239,19 @@ function ml.verify(trace, given)
   return { devices = results }
 end
 
----@param trace memlab.Trace
----@param path string
----@param chosen table<string, any>
----@return boolean is_replayed
-local function write(trace, path, chosen)
-  local is_snapshot, is_replayed = (path:lower():gsub("%.gz$", "")):find "%.pickle$" ~= nil, false
-  for _, device in ipairs(ml.info(trace).devices) do
-    local changes = tables.copy(chosen)
-    changes.policy = chosen.policy ~= device.policy and chosen.policy or nil
-    is_replayed = is_replayed or next(changes) ~= nil or is_snapshot and not device.has_segments
-  end
-  if is_replayed then
-    trace =
-      internal.convert(trace, settings.merge(chosen, { policy = is_snapshot and "pytorch" or nil }))
-  end
-  native.internal.trace.save(trace, path)
-  return is_replayed
-end
-
----Writes a trace as a .trace or a snapshot, by the path's extension. Under other settings it writes
----what a replay does, and so it does for a snapshot of a trace with no addresses.
+---Writes a trace as a .trace, a snapshot or Perfetto's .json, by the path's extension. Under other
+---settings it writes what a replay does, and so it does where the format needs addresses that the
+---trace lacks.
 ---@param trace memlab.Trace|string A trace, or its path.
 ---@param path string
 ---@param given memlab.ReplaySettings?
----@return { path: string, replayed: boolean }
+---@return memlab.Conversion
 function ml.convert(trace, path, given)
   trace, given = as_trace("convert", trace), given or {}
   errors.check_type("convert", "the path", path, "string")
   local chosen = pool_settings("convert", given)
   trace = given.gpu ~= nil and trace:gpu(given.gpu) or trace
-  return { path = path, replayed = write(trace, path, chosen) }
+  return write(trace, path, chosen, replay_settings)
 end
 
 ---@class memlab.Trace
@@ -279,12 +271,12 @@ function Trace:replay(given, on_event)
   return ml.replay(self, given, on_event)
 end
 
----Writes it as a .trace or a snapshot, by the path's extension, under its own settings.
+---Writes it in the format of the path's extension, as `ml.convert` does, under its own settings.
 ---@param path string
 function Trace:save(path)
   errors.check_receiver("save", "a trace", self, Trace)
   errors.check_type("save", "the path", path, "string")
-  write(self, path, {})
+  write(self, path, {}, replay_settings)
 end
 
 return {

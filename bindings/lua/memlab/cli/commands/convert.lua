@@ -3,6 +3,7 @@ local ml = require "memlab"
 local source = require "memlab.cli.source"
 local status = require "memlab.cli.status"
 local text = require "memlab.text"
+local warn = require "memlab.warnings"
 
 ---@param words string[]
 ---@return integer
@@ -13,10 +14,13 @@ return function(words)
       .. "it writes what a replay under them does.",
     "memlab convert job.pickle job.trace.gz"
   )
-  parser:argument("output", "A .trace or a .pickle, which .gz may follow.")
+  parser:argument("output", "A .trace, a .pickle, or a .json for Perfetto. .gz may follow.")
   local given = flags.parse(parser, words)
   local trace = source.open(given)
   local result = source.attempt(ml.convert, trace, given.output, { gpu = given.gpu })
+  for _, warning in ipairs(result.warnings or {}) do
+    warn(warning)
+  end
   if given.json then
     source.print_json(result)
   else

@@ -120,12 +120,11 @@ end
 ---@return fun(): boolean
 local function start_recording(path)
   if path then
-    local is_writable, problem = pcall(native.internal.check_output, path)
-    local extension = path:lower():gsub("%.gz$", ""):match "%.%a+$"
-    if extension ~= ".trace" and extension ~= ".pickle" then
-      errors.usage "--record: the name must end in .trace or .pickle, which .gz may follow"
-    elseif not is_writable then
-      errors.usage("--record: %s", (tostring(problem):gsub("^check_output: ", "")))
+    for _, check in ipairs { native.internal.trace.output_format, native.internal.check_output } do
+      local is_sound, problem = pcall(check, path)
+      if not is_sound then
+        errors.usage("--record: %s", errors.cause(problem))
+      end
     end
     native.internal.trace.record()
   end
