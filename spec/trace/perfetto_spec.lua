@@ -115,6 +115,12 @@ describe("the export for Perfetto", function()
     assert.same({ 7 }, argument(gpu.marks.empty_cache, "event"))
   end)
 
+  it("marks at its start the older blocks that do not fit", function()
+    local trace = sketch "older_block 1 60M 0\nolder_block 2 60M 0\nolder_block 3 60M 0\nf 1\n"
+    local gpu = export(trace, { capacity = "100MiB" })[1]
+    assert.same({ 2 }, argument(gpu.marks["out of memory"], "older_blocks"))
+  end)
+
   it("has the recorded figures, unless it is given a setting", function()
     local trace = sketch [[
       device 0 has_segments

@@ -6,8 +6,6 @@
 #include "core/clock.h"
 #include "core/error.h"
 
-enum { NAME_SIZE = 256 };
-
 uint64_t ml_process_time_of(const ml_process *self, size_t position) {
   const ml_track *track = self->replay->track;
   return ml_is_timed(track) ? track->ops.items[position].time_ns - self->origin_ns
@@ -25,6 +23,12 @@ void ml_process_begin_event(ml_process *self, uint64_t time, ml_chrome_event eve
   event.process = self->id;
   if (!event.thread) event.thread = self->id;
   ml_process_note(self, ml_chrome_begin_event(self->json, event));
+}
+
+void ml_process_begin_mark(ml_process *self, uint64_t time, const char *name) {
+  ml_process_begin_event(
+      self, time,
+      (ml_chrome_event){.kind = ML_CHROME_PROCESS_INSTANT, .name = name, .category = "mark"});
 }
 
 static void give_name(ml_process *self, const char *what, int64_t thread, const char *name) {
@@ -61,7 +65,7 @@ static void name_threads(ml_process *self) {
   give_name(self, "thread_name", self->segment_thread, "segments");
   size_t known = track->streams.count - track->stand_in_streams;
   for (size_t stream = 0; stream < track->streams.count; stream++) {
-    char name[NAME_SIZE];
+    char name[sizeof "unknown user 18446744073709551615"];
     snprintf(name, sizeof name, "%s %zu", stream < known ? "stream" : "unknown user", stream);
     give_name(self, "thread_name", self->first_stream_thread + (int64_t)stream, name);
   }
@@ -72,13 +76,9 @@ static void put_flag(yajl_gen json, const char *key, bool value) {
   yajl_gen_bool(json, value);
 }
 
-void ml_process_introduce(ml_process *self, uint64_t time) {
+static void mark_start(ml_process *self, uint64_t time) {
   const ml_replay_summary *settings = &self->replay->summary;
-  name_process(self);
-  name_threads(self);
-  ml_process_begin_event(
-      self, time,
-      (ml_chrome_event){.kind = ML_CHROME_PROCESS_INSTANT, .name = "start", .category = "mark"});
+  ml_process_begin_mark(self, time, "start");
   ml_json_put_unsigned(self->json, "gpu", self->replay->track->index);
   ml_process_note(self, ml_json_put_text(self->json, "policy", settings->policy));
   ml_process_note(self, ml_json_put_text(self->json, "options", settings->options));
@@ -87,5 +87,15 @@ void ml_process_introduce(ml_process *self, uint64_t time) {
   put_flag(self->json, "capacity_is_estimated", settings->is_capacity_estimated);
   ml_json_put_unsigned(self->json, "stride", self->stride);
   ml_json_put_unsigned(self->json, "origin_ns", self->origin_ns);
+  ml_chrome_end_event(self->json);
+}
+
+void ml_process_introduce(ml_process *self, uint64_t time) {
+  name_process(self);
+  name_threads(self);
+  mark_start(self, time);
+  if (self->is_recorded || self->replay->summary.ooms == 0) return;
+  ml_process_begin_mark(self, time, "out of memory");
+  ml_json_put_unsigned(self->json, "older_blocks", self->replay->summary.ooms);
   ml_chrome_end_event(self->json);
 }

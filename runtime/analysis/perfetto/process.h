@@ -42,7 +42,11 @@ uint64_t ml_process_tick(ml_process *self, uint64_t time);
 /* End it with ml_chrome_end_event. It gets the process, and without a thread the first. */
 void ml_process_begin_event(ml_process *self, uint64_t time, ml_chrome_event event);
 
-/* Names the process and its threads, and says at `time` how its figures were made. */
+/* Likewise. Marks have the process's own row, where thousands of requests cannot bury them. */
+void ml_process_begin_mark(ml_process *self, uint64_t time, const char *name);
+
+/* Names the process and its threads. Says at `time` how its figures were made, and how many older
+ * blocks did not fit. */
 void ml_process_introduce(ml_process *self, uint64_t time);
 
 #endif

@@ -25,9 +25,13 @@ static int64_t thread_of(const ml_process *process, const ml_op *op) {
                                  : process->first_stream_thread + op->stream;
 }
 
+static void put_position(ml_process *process, const ml_placed_op *placed) {
+  ml_json_put_unsigned(process->json, "event", placed->position + 1);
+}
+
 static void begin(ml_process *process, const ml_placed_op *placed, ml_chrome_event event) {
   ml_process_begin_event(process, placed->time, event);
-  ml_json_put_unsigned(process->json, "event", placed->position + 1);
+  put_position(process, placed);
 }
 
 static void put_memory(ml_process *process, const ml_op *op) {
@@ -72,11 +76,10 @@ static void write_instant(ml_process *process, const ml_placed_op *placed) {
   ml_chrome_end_event(process->json);
 }
 
-/* Marks have the process's own row, where a stream's thousands of requests cannot bury them. */
 static void write_mark(ml_process *process, const ml_placed_op *placed, const char *name,
                        uint32_t stack) {
-  begin(process, placed,
-        (ml_chrome_event){.kind = ML_CHROME_PROCESS_INSTANT, .name = name, .category = "mark"});
+  ml_process_begin_mark(process, placed->time, name);
+  put_position(process, placed);
   put_memory(process, &placed->op);
   if (ml_is_request(&placed->op)) ml_json_put_unsigned(process->json, "stream", placed->op.stream);
   if (stack != ML_NO_STACK) put_stack(process, stack);
