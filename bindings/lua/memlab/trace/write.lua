@@ -1,4 +1,5 @@
 -- Writing a trace in the format that a file's name asks for.
+local errors = require "memlab.errors"
 local native = require "memlab.native"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
@@ -52,8 +53,10 @@ end
 ---@param settings_of memlab.TrackSettings Completes them for one track's replay.
 ---@return memlab.Conversion
 return function(trace, path, chosen, settings_of)
-  local format = internal.output_format(path)
-  if format == "perfetto" then
+  local is_known, format = pcall(internal.output_format, path)
+  if not is_known then
+    errors.raise("save", "%s", errors.cause(format))
+  elseif format == "perfetto" then
     return export(trace, path, chosen, settings_of)
   end
   local is_changed, lacks_segments = survey(trace, chosen)
