@@ -69,7 +69,7 @@ static ml_status add_replayed_segments(walk *self, ml_placed_op cause) {
 }
 
 static void add_retries(walk *self, const ml_placed_op *request) {
-  uint64_t retries = ml_replay_summary_of(self->process->replay).retries;
+  uint64_t retries = ml_replay_retries(self->process->replay);
   for (; self->retries < retries; self->retries++) ml_threads_add_retry(&self->threads, request);
 }
 
@@ -108,7 +108,7 @@ static ml_status add_all(walk *self) {
   ML_TRY(ml_threads_begin(&self->threads, process));
   ML_TRY(ml_tally_begin(&self->recorded, track));
   process->replay->device.keeps_log = !process->is_recorded;
-  self->retries = ml_replay_summary_of(process->replay).retries; /* Those of older blocks. */
+  self->retries = ml_replay_retries(process->replay); /* Those of older blocks. */
 
   uint64_t start = ml_is_timed(track) ? ml_process_time_of(process, 0) : 0;
   ml_process_introduce(process, start);
