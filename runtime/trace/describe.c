@@ -1,63 +1,26 @@
 /* A track's figures, from one pass over its ops. */
-#include "core/map.h"
 #include "core/numbers.h"
 #include "core/sized.h"
-#include "trace/waiting.h"
+#include "trace/tally.h"
 
-typedef struct survey {
-  ml_track_info info;
-  ml_byte_sum live, reserved;
-  ml_waiting waiting;
-  ml_map mappings; /* A set of blocks. They count as reserved too. */
-} survey;
-
-static void take_readings(survey *s) {
-  ml_track_info *info = &s->info;
-  info->final_requested_bytes = ml_clamp_bytes(s->live + s->waiting.bytes);
+static void take_readings(const ml_tally *tally, ml_track_info *info) {
+  info->final_requested_bytes = ml_tally_requested(tally);
   info->peak_requested_bytes = ml_max(info->peak_requested_bytes, info->final_requested_bytes);
   if (!info->has_segments) return;
-  info->final_reserved_bytes = ml_clamp_bytes(s->reserved);
+  info->final_reserved_bytes = ml_clamp_bytes(tally->reserved);
   info->peak_reserved_bytes = ml_max(info->peak_reserved_bytes, info->final_reserved_bytes);
 }
 
-static ml_status count_block(survey *s, uint32_t block, uint64_t size, bool is_mapping) {
-  s->live += size;
-  if (!is_mapping) return ML_OK;
-  s->reserved += size;
-  return ml_map_put(&s->mappings, block, 0);
-}
-
-static ml_status count_op(survey *s, const ml_op *op) {
-  switch (op->kind) {
-  case ML_OP_ALLOC: s->info.allocs++; return count_block(s, op->block, op->size, false);
-  case ML_OP_ADOPT: return count_block(s, op->block, op->size, true);
-  case ML_OP_FAILED_ALLOC: s->info.ooms++; break;
-  case ML_OP_FREE:
-    s->info.frees++;
-    s->live -= op->size;
-    if (ml_map_take(&s->mappings, op->block) != ML_MAP_NONE) s->reserved -= op->size;
-    break;
-  case ML_OP_SEGMENT_ALLOC:
-  case ML_OP_SEGMENT_MAP: s->reserved += op->size; break;
-  case ML_OP_SEGMENT_FREE:
-  case ML_OP_SEGMENT_UNMAP: s->reserved -= op->size; break;
-  default: break;
-  }
-  return ML_OK;
-}
-
-static ml_status walk(const ml_track *track, survey *s) {
-  for (size_t i = 0; i < track->older_segments.count; i++)
-    s->reserved += track->older_segments.items[i].size;
-  for (uint32_t i = 0; i < track->older_blocks.count; i++) {
-    const ml_older_block *block = &track->older_blocks.items[i];
-    ML_TRY(count_block(s, i, block->requested, block->is_mapping));
-  }
-  take_readings(s);
+static ml_status walk(const ml_track *track, ml_tally *tally, ml_track_info *info) {
+  ML_TRY(ml_tally_begin(tally, track));
+  take_readings(tally, info);
   for (size_t i = 0; i < track->ops.count; i++) {
-    ML_TRY(count_op(s, &track->ops.items[i]));
-    ML_TRY(ml_waiting_step(&s->waiting, track, &track->ops.items[i]));
-    take_readings(s);
+    const ml_op *op = &track->ops.items[i];
+    info->allocs += op->kind == ML_OP_ALLOC;
+    info->frees += op->kind == ML_OP_FREE;
+    info->ooms += op->kind == ML_OP_FAILED_ALLOC;
+    ML_TRY(ml_tally_step(tally, track, op));
+    take_readings(tally, info);
   }
   return ML_OK;
 }
@@ -98,11 +61,11 @@ static ml_status describe(const ml_trace *trace, size_t track, ml_track_info *in
   if (track >= trace->tracks.count)
     return ml_fail(ML_INVALID_ARGUMENT, "there is no track %zu: the trace has %zu", track,
                    trace->tracks.count);
-  survey s = {.info = settings_of(trace, &trace->tracks.items[track])};
-  ml_status status = walk(&trace->tracks.items[track], &s);
-  ml_waiting_destroy(&s.waiting);
-  ml_map_destroy(&s.mappings);
-  return status == ML_OK ? ml_give_sized(info, size, &s.info, sizeof s.info) : status;
+  ml_track_info found = settings_of(trace, &trace->tracks.items[track]);
+  ml_tally tally;
+  ml_status status = walk(&trace->tracks.items[track], &tally, &found);
+  ml_tally_destroy(&tally);
+  return status == ML_OK ? ml_give_sized(info, size, &found, sizeof found) : status;
 }
 
 ml_status ml_trace_describe_sized(const ml_trace *trace, size_t track, ml_track_info *info,

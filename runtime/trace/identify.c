@@ -75,6 +75,9 @@ static bool is_lua(ml_span text) {
 static ml_status refuse_text(ml_span text) {
   if (ml_span_starts_with(text, "version https://git-lfs"))
     return ml_fail(ML_BAD_INPUT, "this is a Git LFS stub, not the file; run 'git lfs pull'");
+  if (ml_span_starts_with(text, "{\"otherData\":{\"generator\":\"memlab\""))
+    return ml_fail(ML_BAD_INPUT,
+                   "this is an export for Perfetto, which cannot be read back; " WHAT_IS_READ);
   if (ml_span_starts_with(text, "{") || ml_span_starts_with(text, "[ {")) {
     if (ml_span_contains(text, "\"traceEvents\"") || ml_span_contains(text, "\"deviceProperties\""))
       return ml_fail(ML_BAD_INPUT,

@@ -292,6 +292,19 @@ TEST(a_profiler_trace_is_known_even_as_one_long_word) {
   assert_refused(text, ":1: this is a PyTorch profiler trace");
 }
 
+TEST(the_export_for_perfetto_has_a_function_of_its_own) {
+  const ml_trace *trace = load_text("a 1 1000 0\n");
+  assert_status(ml_trace_save(trace, "out.json"), ML_INVALID_ARGUMENT);
+  assert_error_mentions("ml_trace_export_perfetto");
+  assert_status(ml_trace_export_perfetto(trace, "out.trace", ML_FIGURES_RECORDED, NULL),
+                ML_INVALID_ARGUMENT);
+  assert_status(ml_trace_export_perfetto(NULL, "out.json", ML_FIGURES_RECORDED, NULL),
+                ML_INVALID_ARGUMENT);
+  assert_ok(ml_trace_export_perfetto(trace, "out.json", ML_FIGURES_RECORDED, NULL));
+  size_t size;
+  assert_non_null(strstr(contents_of("out.json", &size), "{\"bytes\":2097152}"));
+}
+
 TEST(saving_needs_a_known_extension_and_a_folder) {
   const ml_trace *trace = load_text(plain);
   assert_status(ml_trace_save(trace, "out.gz"), ML_INVALID_ARGUMENT);

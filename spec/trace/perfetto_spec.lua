@@ -258,7 +258,7 @@ describe("the export for Perfetto", function()
       local command = "memlab convert job.lua o.json && memlab info o.json"
       local result = shell.run(command, { ["job.lua"] = SCRIPT })
       assert.equal(2, result.status)
-      assert.truthy(result.stderr:find "o.json:1: this is")
+      assert.truthy(result.stderr:find "o.json:1: this is an export for Perfetto")
     end)
   end)
 end)

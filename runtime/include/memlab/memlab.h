@@ -22,6 +22,7 @@
 #include "memlab/inspect.h"
 #include "memlab/managed.h"
 #include "memlab/owners.h"
+#include "memlab/perfetto.h"
 #include "memlab/policy.h"
 #include "memlab/pool.h"
 #include "memlab/profiler.h"
