@@ -126,7 +126,7 @@ static ml_status released(void *policy, ml_placer *placer, ml_segment segment) {
   return protect(policy, placer, &(call){.run = run_released, .extent = {segment}});
 }
 
-/* Standard output is for results. */
+/* Standard output and the exit status are for results. */
 static const char prelude[] =
     "io.output(io.stderr)\n"
     "function print(...)\n"
@@ -134,6 +134,7 @@ static const char prelude[] =
     "  for i = 1, select('#', ...) do words[i] = tostring((select(i, ...))) end\n"
     "  io.stderr:write(table.concat(words, '\\t') .. '\\n')\n"
     "end\n"
+    "function os.exit() error('a policy cannot exit the program', 0) end\n"
     "function package.preload.memlab()\n"
     "  error('a policy runs in a Lua state of its own, which has no module memlab', 0)\n"
     "end\n";

@@ -37,6 +37,7 @@ describe("a policy's file", function()
     { "return { place = print, options = { a = 1 }, choices = { a = { 'x' } } }", "not 'x'" },
     { "return { place = print, start = function(pool) pool:grow(1) end }", "only in place" },
     { "require 'memlab'", "p.lua:1: a policy runs in a Lua state of its own" },
+    { "os.exit(0)", "p.lua:1: a policy cannot exit" },
     { string.dump(assert(loadstring(PLAIN))), "not bytecode" },
   } do
     it("is refused with: " .. case[2], function()
