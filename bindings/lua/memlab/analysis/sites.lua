@@ -26,12 +26,11 @@ local PLACES = {
   { "/c" .. ("[%l%d]"):rep(51) .. "%.py$", "framework" },
 }
 
----@param frame memlab.Frame
+---@param file string
 ---@return memlab.FrameKind
-function sites.kind_of(frame)
-  local path = "/" .. frame.file:lower():gsub("\\", "/"):gsub("/dist%-packages/", "/site-packages/")
-  local is_python = path:find "%.py$"
-  if not is_python and (frame.line == 0 or NATIVE_EXTENSIONS[path:match "%.(%a+)$"]) then
+local function kind_of_file(file)
+  local path = "/" .. file:lower():gsub("\\", "/"):gsub("/dist%-packages/", "/site-packages/")
+  if NATIVE_EXTENSIONS[path:match "%.(%a+)$"] then
     return "native"
   end
   for _, place in ipairs(PLACES) do
@@ -40,6 +39,21 @@ function sites.kind_of(frame)
     end
   end
   return "own"
+end
+
+---Millions of frames may lie in a few hundred files.
+---@type table<string, memlab.FrameKind>
+local kinds_of_files = {}
+
+---@param frame memlab.Frame
+---@return memlab.FrameKind
+function sites.kind_of(frame)
+  local file = frame.file
+  if frame.line == 0 and file:sub(-3):lower() ~= ".py" then
+    return "native"
+  end
+  kinds_of_files[file] = kinds_of_files[file] or kind_of_file(file)
+  return kinds_of_files[file]
 end
 
 local RUNTIME_NAMESPACES = { "at::", "c10::", "torch::", "std::", "pybind11::" }
@@ -96,6 +110,13 @@ function sites.place_of(frame)
   return frame.line > 0 and ("%s:%d in %s"):format(file, frame.line, frame.name) or frame.name
 end
 
+---@param site memlab.Frame
+---@param via memlab.Frame?
+---@return string
+function sites.name(site, via)
+  return sites.place_of(site) .. (via and ", via " .. sites.place_of(via) or "")
+end
+
 ---Whoever asked for a block.
 ---@class memlab.Origin
 ---@field name string For people. Two that are alike in all else have the same.
@@ -108,7 +129,7 @@ end
 ---@return memlab.Origin
 function sites.origin(stack, tag)
   local site, via = sites.of_stack(stack)
-  local place = site and sites.place_of(site) .. (via and ", via " .. sites.place_of(via) or "")
+  local place = site and sites.name(site, via)
   local name = tag and place and ("%s, at %s"):format(tag, place) or tag or place
   return { name = name or native.untagged, tag = tag, site = site, via = via }
 end

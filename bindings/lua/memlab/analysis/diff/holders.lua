@@ -46,7 +46,7 @@ end
 ---@return memlab.Origin group
 local function group_of(holder, by)
   if by == "site" and holder.site then
-    local name = sites.origin(holder.via and { holder.via, holder.site } or { holder.site }).name
+    local name = sites.name(holder.site, holder.via)
     return key_of(holder.site, holder.via), { name = name, site = holder.site, via = holder.via }
   elseif holder.tag then
     return "tag " .. holder.tag, { name = holder.tag, tag = holder.tag }
