@@ -1,4 +1,5 @@
 -- Two jobs side by side, and the gate.
+require "spec.support.text"
 local api = require "spec.support.api"
 local jobs = require "spec.support.jobs"
 local ml = require "memlab"
@@ -35,6 +36,24 @@ local function changed(holders)
 end
 
 describe("ml.diff", function()
+  local function gate_on_itself(body, settings)
+    local source = 'local gpu = require("memlab").device() ' .. body
+    return api.with_files({ ["job.lua"] = source }, function(folder)
+      return ml.diff(folder.path .. "/job.lua", folder.path .. "/job.lua", settings).budget
+    end)
+  end
+
+  it("finds no change in a script that draws random sizes", function()
+    assert.equal(0, gate_on_itself("gpu:alloc(math.random(2 ^ 30))", { budget = 0 }).growth_bytes)
+  end)
+
+  it("does not pass a script that raised after a failure, though failures are allowed", function()
+    local body = 'gpu:alloc(1) gpu:try_alloc(2 ^ 50) error "mine"'
+    local budget = gate_on_itself(body, { budget = 0, allow_ooms = true })
+    assert.is_false(budget.passed)
+    assert.contains(budget.doubt, "mine")
+  end)
+
   local OLD = "a 1 10M 0 tag=weights\na 2 30M 0 tag=logits\na 3 4M 0 tag=mask\nf 2\np\nf 3\n"
   local NEW = "a 1 12M 0 tag=weights\na 2 40M 0 tag=logits\na 3 1M 0\nf 2\np\n"
 

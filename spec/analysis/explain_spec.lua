@@ -308,6 +308,7 @@ describe("remedies", function()
 
   it("for a job that fits are only those that lower its peak", function()
     assert.same({}, explain("a 1 600M 0\n").remedies)
+    assert.same({}, explain("a 1 0 0\n").remedies)
     has({ peak_reserved_bytes = 620 * MiB }, explain("a 1 600M 0\nf 1\na 2 620M 0\n").remedies[1])
   end)
 
@@ -329,10 +330,24 @@ describe("an explanation says", function()
     api.contains(notes_of(result), "90.00 MiB, is an estimate", "ends at its failure")
   end)
 
+  it("that a capacity is only the least possible, if a fraction refused the request", function()
+    api.with_files({}, function(folder)
+      local path = folder.path .. "/job.pickle"
+      ml.convert(traces.sketch(failures.pinned), path, { capacity = "2000MiB", fraction = 0.5 })
+      api.contains(notes_of(ml.explain(path)), "the lowest possible", "--fraction")
+    end)
+  end)
+
+  it("which GPU it is about, unless that was chosen", function()
+    local two = "device 0\na 1 1M 0\ndevice 1\na 1 2M 0\n"
+    assert.contains(notes_of(explain(two)), "of GPU 1 alone. The job also used 0")
+    assert.equal("", notes_of(explain(two, { gpu = 1 })))
+  end)
+
   it("that the model does not fit", function()
     local result = ml.explain(traces.read(jobs.diverging.snapshot))
     assert.equal("diverged", result.model)
-    assert.contains(notes_of(result), "only the first 1 of its 3 allocations")
+    assert.contains(notes_of(result), "a difference after 1 of its 3 allocations")
   end)
 
   it("that settings were compared from an empty cache, the job's own too", function()
@@ -371,6 +386,49 @@ describe("a script", function()
     assert.contains(notes_of(result), "caught 1 failure")
   end)
 
+  for _, ending in ipairs { 'error "no room"', "os.exit(3)" } do
+    it("that answers a failure with " .. ending .. " has run out of memory", function()
+      local source =
+        failures.script:gsub("gpu:alloc%(p.*", "local _ = gpu:try_alloc(700 * 2 ^ 20) or ")
+      local result = explain_script(source .. ending, { policy = "pytorch", capacity = "1000MiB" })
+      assert.same({ "fragmented", true }, { result.verdict, result.remedies[1].fits })
+      assert.contains(notes_of(result), "After its last request failed, the script raised")
+      assert.same({}, result.warnings)
+    end)
+  end
+
+  it("that fails on another device is said to have stopped early", function()
+    local source = failures.script .. 'ml.device({ capacity = "1MiB" }):alloc "1GiB"'
+    assert.contains(notes_of(explain_script(source, { gpu = 0 })), "the script stopped early")
+  end)
+
+  it("gets the same random numbers in every run, and the caller's do not start again", function()
+    local source = 'require("memlab").device():alloc(math.random(2 ^ 30))'
+    local first, drawn = explain_script(source, {}), math.random()
+    assert.equal(first.peak_requested_bytes, explain_script(source, {}).peak_requested_bytes)
+    assert.not_equal(drawn, math.random())
+    api.with_files({ ["job.lua"] = source }, function(folder)
+      local row = ml.sweep({ workloads = folder.path .. "/job.lua" }).results[1]
+      assert.equal(first.peak_requested_bytes, row.peak_requested_bytes)
+    end)
+  end)
+
+  it("is run again with the caller's modules, and with parameters of any bytes", function()
+    local source = 'local ml = require "memlab" require "elsewhere" '
+      .. 'assert(ml.params { name = "" }.name == "caf\\233%41") '
+      .. failures.script
+    api.with_files({ ["elsewhere.lua"] = "" }, function(folder)
+      local module_path = package.path
+      finally(function()
+        package.path, package.loaded.elsewhere = module_path, nil
+      end)
+      package.path = ("%s;%s/?.lua"):format(module_path, folder.path)
+      local settings =
+        { policy = "pytorch", capacity = "1000MiB", params = { name = "caf\233%41" } }
+      assert.is_true(explain_script(source, settings).remedies[1].fits)
+    end)
+  end)
+
   it("takes parameters, and its own errors are raised", function()
     local settings = { capacity = "1000MiB", params = { last = 2000 } }
     assert.equal("full", explain_script(failures.script, settings).verdict)
@@ -381,5 +439,7 @@ describe("a script", function()
       { params = { lats = 1 } }
     )
     api.fails("job.lua:1: mine", explain_script, 'error "mine"')
+    local recovers = 'local gpu = require("memlab").device() gpu:try_alloc(2 ^ 50) gpu:alloc(1) '
+    api.fails("job.lua:1: mine", explain_script, recovers .. 'error "mine"')
   end)
 end)

@@ -88,6 +88,28 @@ describe("the smallest capacity", function()
   it("is none if a limit is in the way", function()
     local result = fit("a 1 600M 0", { limit = "500MiB" })
     assert.same({ nil, 600 * MiB }, { result.min_capacity_bytes, result.lower_bound_bytes })
+    assert.contains(result.notes[1], "reserve only 500.00 MiB")
+  end)
+
+  it("is found however far it lies above the live bytes", function()
+    assert.equal(2 * MiB, fit("a 1 1 0").min_capacity_bytes)
+    local reserving = { policy = "rmm-pool", options = "initial_size:64GiB" }
+    assert.equal(64 * GiB, fit("a 1 1M 0", reserving).min_capacity_bytes)
+    assert.equal(
+      30 * GiB,
+      fit_script('gpu:alloc "30GiB"', { capacity = "1KiB" }).min_capacity_bytes
+    )
+  end)
+
+  it("does not pass off a policy's error as a want of memory", function()
+    local policy = [[return { place = function(pool, size)
+      assert(pool:headroom() >= 2 ^ 30, "my bug")
+      return pool:grow(size)
+    end }]]
+    api.with_files({ ["p.lua"] = policy }, function(folder)
+      local result = fit("a 1 600M 0", { policy = folder.path .. "/p.lua" })
+      api.contains(result.notes[1], ("With %d bytes there was an error"):format(GiB - 1), "my bug")
+    end)
   end)
 
   it("counts the request at which a recording ends, and says so", function()
@@ -169,6 +191,11 @@ describe("a script's largest parameter", function()
     local result = largest(body)
     assert.equal(32, result.max_value)
     assert.contains(result.notes[1], "odd")
+  end)
+
+  it("is said to rest on failures that the script catches", function()
+    local body = "local n = ml.params { n = 4 }.n gpu:try_alloc(2 ^ 40) gpu:alloc(n * 100 * 2 ^ 20)"
+    assert.contains(largest(body).notes[1], "catches failures")
   end)
 
   it("is none if even 1 is too much, and unbounded if it takes no memory", function()

@@ -1,5 +1,6 @@
 require "spec.support.text"
 local api = require "spec.support.api"
+local jobs = require "spec.support.jobs"
 local ml = require "memlab"
 local shell = require "spec.support.shell"
 local traces = require "spec.support.traces"
@@ -40,6 +41,16 @@ end
 local COMB = "a 0 1000M 0\nf 0\n" .. each(1, 100, 1, "a $ 10M 0") .. each(1, 100, 2, "f $")
 
 describe("shrink", function()
+  it("says what its answer rests on", function()
+    local result = ml.shrink(traces.read(jobs.failing))
+    assert.contains(result.notes[1], "90.00 MiB, is an estimate")
+    local idle = { capacity = "1200MiB", options = "garbage_collection_threshold:0.5" }
+    assert.contains(
+      shrink(COMB .. "a 200 600M 0", idle).warnings[1],
+      "garbage_collection_threshold"
+    )
+  end)
+
   it("keeps the live bytes and the holes of a fragmented pool", function()
     local result = shrink(COMB .. "a 200 300M 0\n", { capacity = "1GiB" })
     local figures = { verdict = "fragmented", cause = "pinned", live_bytes = 500 * MiB }

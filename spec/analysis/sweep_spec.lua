@@ -32,6 +32,30 @@ local function rows_of(status, grid, files, flags)
 end
 
 describe("a sweep", function()
+  it("says whose figures a script with several devices has, and what it raised", function()
+    local files = {
+      ["two.lua"] = script 'ml.device():alloc(1) ml.device({}):alloc "2GiB"',
+      ["quits.lua"] = script 'assert(ml.device():try_alloc "2GiB" or false, "mine")',
+    }
+    local rows = rows_of(1, "workloads: [two.lua, quits.lua]\ncapacity: 1GiB", files)
+    assert.same({ 1, false }, { rows[1].gpu, rows[1].fits })
+    assert.contains(rows[2].error.message, "mine")
+  end)
+
+  it("stops a script that retries without end, but not one that frees as it goes", function()
+    local files = {
+      ["spins.lua"] = script 'repeat until ml.device():try_alloc "2GiB"',
+      ["evicts.lua"] = script [[
+local gpu, cached = ml.device(), {}
+for i = 1, 10100 do cached[i] = gpu:alloc(512) end
+while not gpu:try_alloc "1GiB" do gpu:free(table.remove(cached)) end
+]],
+    }
+    local rows = rows_of(1, "workloads: [spins.lua, evicts.lua]\ncapacity: 1GiB", files)
+    assert.contains(rows[1].error.message, "one request had failed 10000 times")
+    assert.same({ true, 10100 }, { rows[2].fits, rows[2].ooms })
+  end)
+
   it("runs a script for each parameter, and a recording once", function()
     local rows = rows_of(
       0,

@@ -111,6 +111,19 @@ describe("tuning", function()
     end)
   end)
 
+  it("offers one rank's own options only after trying them on the others", function()
+    local expandable = failures.pinned:gsub("device 0", '%0 options="expandable_segments:True"')
+    local result = ml.tune { traces.read(expandable), traces.read(failures.pinned) }
+    has({ fits = false, is_recorded = true }, result.recorded)
+    has({ fits = true, is_recorded = false }, row_for(result, "expandable_segments:True"))
+    assert.contains(result.notes[1], "recorded with different options")
+  end)
+
+  it("says when the job's own settings fit too, from the start that is compared", function()
+    local result = ml.tune(traces.read(jobs.midrun.snapshot), { capacity = "140MiB" })
+    assert.contains(table.concat(result.notes), "do not prove")
+  end)
+
   it("sets aside a rank that is unreadable or has another policy", function()
     local result =
       ml.tune { traces.sketch(failures.pinned), "absent.pickle", traces.read(jobs.simple.rmm) }
@@ -129,6 +142,8 @@ describe("tuning", function()
   it("refuses bad settings by name", function()
     api.fails("unknown option 'nonsense'", tune, failures.pinned, { options = "nonsense:1" })
     api.fails("threads must be from 1 to 1024, not 0", tune, failures.pinned, { threads = 0 })
+    api.fails("or a list of names", tune, failures.pinned, { without = { max_split_size_mb = 1 } })
+    api.fails("gpu must be a number", tune, failures.pinned, { gpu = "0" })
     api.fails("unknown key 'withuot'", tune, failures.pinned, { withuot = "x" })
     api.fails("expected a trace, its path, or a list", ml.tune, {})
   end)

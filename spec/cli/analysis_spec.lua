@@ -126,6 +126,12 @@ describe("memlab fit", function()
 end)
 
 describe("memlab tune", function()
+  it("reads a named pipe among several files only once", function()
+    local feed = "mkfifo pipe && (cat pinned.trace > pipe &) && "
+    local result = shell.run(feed .. "memlab tune pipe island.trace", FILES)
+    assert.contains(result.stdout, "for all 2 traces")
+  end)
+
   it("shows the trade-off beside the job's own settings", function()
     local shown = memlab("tune pinned.trace").stdout
     assert.matches("720.00 MiB +280.00 MiB +2 +0 +expandable_segments:True\n", shown)

@@ -11,7 +11,7 @@
 ---@field cause string? Where most of a fragmented pool's waste was, such as "pinned".
 ---@field cause_bytes integer
 
----The short program's figures. If the job does not fail, it has only `verdict` and the last field.
+---The short program's figures. If the job does not fail, it has `verdict` and the last three.
 ---@class memlab.Shrunk: memlab.ShrinkScene
 ---@field path string? Where it was written.
 ---@field text string? The spec, if there is no path.
@@ -27,3 +27,5 @@
 ---@field limit_bytes integer?
 ---@field fraction number?
 ---@field fails_only_as_recorded boolean? The recording has a failure that no replay repeats.
+---@field notes string[] What the answer rests on.
+---@field warnings string[]

@@ -190,7 +190,9 @@ end
 ---@return string[]
 function candidates.ruled_out(op, policy, without)
   without = type(without) == "string" and { without } or without or {}
-  errors.check_type(op, "without", without, "table")
+  if type(without) ~= "table" or not tables.is_list(without) then
+    errors.raise(op, "without must be an option's name, or a list of names")
+  end
   local known, named = tables.copy(space_of(policy).names), {}
   for _, name in ipairs(tables.sorted_keys(spaces)) do
     for _, option in ipairs(spaces[name].names) do
@@ -219,17 +221,6 @@ function candidates.is_allowed(setting, ruled_out)
   return true
 end
 
----The same for options that differ only in their order.
----@param setting string
----@return string
-local function identity(setting)
-  local values, items = options.values(setting), {}
-  for position, name in ipairs(tables.sorted_keys(values)) do
-    items[position] = name .. ":" .. values[name]
-  end
-  return table.concat(items, ",")
-end
-
 ---Option strings, none of which is the job's own.
 ---@param basis memlab.SearchBasis
 ---@param ruled_out string[]
@@ -237,12 +228,12 @@ end
 function candidates.list(basis, ruled_out)
   local space = space_of(basis.policy)
   local kept = options.without(basis.options, space.names)
-  local found, is_listed = {}, { [identity(basis.options)] = true }
+  local found, is_listed = {}, { [options.identity(basis.options)] = true }
   for _, list in ipairs(space.lists(basis)) do
     for _, item in ipairs(list) do
       local whole = options.join(item, kept)
-      if not is_listed[identity(whole)] and candidates.is_allowed(item, ruled_out) then
-        found[#found + 1], is_listed[identity(whole)] = whole, true
+      if not is_listed[options.identity(whole)] and candidates.is_allowed(item, ruled_out) then
+        found[#found + 1], is_listed[options.identity(whole)] = whole, true
       end
     end
   end

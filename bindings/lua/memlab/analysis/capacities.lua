@@ -5,14 +5,18 @@
 -- gives the same answers, so the search can close the gaps between spans and leave none.
 local errors = require "memlab.errors"
 local native = require "memlab.native"
+local text = require "memlab.text"
 
 local ml = native.api
 local capacities = {}
 
 local MAX_CAPACITY = 2 ^ 53
 
----How far above its first guess the search looks for any capacity that fits.
-local MOST_GROWTH = 4096
+---The search for any capacity that fits doubles so many times, and then takes longer strides.
+local DOUBLINGS, STRIDE = 12, 16
+
+---A script that has made this many requests of so large a device is taken to fill any.
+local VAST_CAPACITY, VAST_OPS = 2 ^ 40, 1e6
 
 ---Not the number of threads, on which no result may depend.
 local GAPS_PER_ROUND = 8
@@ -88,18 +92,31 @@ function Search:edges()
   return least, safe
 end
 
+---Whether more capacity would be of no use to a job that has failed: it gets no more, or fills all.
+---@param below memlab.Probe
+---@param top memlab.Probe
+---@return boolean?
+function Search:is_hopeless(below, top)
+  local earlier, latest = below.outcome, top.outcome ---@cast latest memlab.Outcome
+  local is_limited = earlier
+    and latest.usable_bytes
+    and latest.usable_bytes == earlier.usable_bytes
+    and latest.most_alike == MAX_CAPACITY
+  local is_vast = top.capacity >= VAST_CAPACITY and (latest.ops or 0) >= VAST_OPS
+  return is_limited or self.job.is_script and is_vast
+end
+
 ---Tries ever larger capacities, until one fits and, if `to_the_top`, refuses nothing.
 ---@param first integer
 ---@param to_the_top boolean
 function Search:climb(first, to_the_top)
-  local capacity, ceiling =
-    math.min(first, MAX_CAPACITY), math.min(first * MOST_GROWTH, MAX_CAPACITY)
+  local capacity = first
   repeat
-    self:probe { [capacity] = true }
-    local top, is_last = self.probes[#self.probes], capacity == ceiling
+    self:probe { [math.min(capacity, MAX_CAPACITY)] = true }
+    local below, top = unpack(self.probes, #self.probes - 1)
     local has_room = top.fits and (not to_the_top or top.outcome.most_alike == MAX_CAPACITY)
-    capacity = math.min(2 * capacity, ceiling)
-  until is_last or has_room
+    capacity = capacity * (#self.probes <= DOUBLINGS and 2 or STRIDE)
+  until has_room or top.capacity == MAX_CAPACITY or not top.fits and self:is_hopeless(below, top)
 end
 
 ---@param below memlab.Probe
@@ -181,6 +198,21 @@ function Search:failures_above(least)
   return ranges
 end
 
+---The first error, other than running out of memory, that has a bearing on the answer.
+---@param least integer
+---@return string?
+function Search:error_near(least)
+  for position = least - 1, #self.probes do
+    local probe = self.probes[position]
+    if probe.outcome and probe.outcome.error then
+      return ("With %s bytes there was an error, which counts as not fitting: %s"):format(
+        text.number(probe.capacity),
+        probe.outcome.error
+      )
+    end
+  end
+end
+
 ---Spans are certain only where the allocator learns of the capacity by refusals alone.
 ---@param least integer
 ---@return boolean
@@ -200,7 +232,9 @@ end
 ---@field least integer? Nil if none fits.
 ---@field safe integer? From here up, all that were tried fit.
 ---@field outcome memlab.Outcome? At the least.
+---@field at_largest memlab.Outcome
 ---@field failures memlab.FailingRange[]
+---@field error string? A sentence about one that was met on the way.
 ---@field tried integer
 ---@field is_exhaustive boolean
 
@@ -223,7 +257,9 @@ function capacities.search(job)
     least = least and probes[least].capacity,
     safe = safe and probes[safe].capacity,
     outcome = least and probes[least].outcome,
+    at_largest = probes[#probes].outcome,
     failures = least and search:failures_above(least) or {},
+    error = least and search:error_near(least),
     tried = #probes - 1,
     is_exhaustive = least and search:is_exhaustive(least) or false,
   }

@@ -81,16 +81,15 @@ local function add_remedies(result, job, moment, ruled_out)
   local found = remedies.find(job, moment, ruled_out)
   result.remedies, result.baseline = found.remedies, found.baseline
   result.remedies_start, result.settings_tried = found.start, found.tried
+  for _, warning in ipairs(found.warnings) do
+    caveats.add(result.warnings, warning)
+  end
   local is_offered = found.remedies[1] ~= nil
   caveats.add(result.notes, is_offered and found.start == "empty_cache" and caveats.FROM_EMPTY)
   if moment.verdict == "fits" then
     return
   elseif found.baseline.fits then
-    caveats.add(
-      result.notes,
-      "From the same start the job's own settings fit too, so these replays do not prove that any "
-        .. "remedy is the cure."
-    )
+    caveats.add(result.notes, caveats.UNPROVEN)
   elseif not (is_offered and remedies.is_cure(found.remedies[1], result)) then
     caveats.add(result.notes, not found.is_complete and "`memlab tune` tries more settings.")
     result.short_bytes = excess(result) > 0 and excess(result) or shortfall(job)

@@ -38,6 +38,17 @@ local function try_cards(job, cards)
   end
 end
 
+---@param outcome memlab.Outcome At the largest capacity that was tried.
+---@return string
+local function why_none_fits(outcome)
+  local usable, capacity = outcome.usable_bytes or math.huge, outcome.capacity_bytes or math.huge
+  if usable < capacity - outcome.overhead_bytes then
+    local sentence = "It still fails with %s, of which its settings let it reserve only %s."
+    return sentence:format(ml.format_size(capacity), ml.format_size(usable))
+  end
+  return ("It still fails with %s, the most that was tried."):format(ml.format_size(capacity))
+end
+
 ---Adds a job's own answer to the result, and to its entry.
 ---@param result memlab.Fit
 ---@param job memlab.Job
@@ -66,10 +77,9 @@ local function add_job(result, job, entry)
   end
   caveats.add_general(result, job)
   caveats.add(result.notes, entry.start == "empty_cache" and caveats.STARTED_EMPTY)
-  caveats.add(
-    result.notes,
-    found.outcome and found.outcome.ooms > 0 and "There the script catches failures, and goes on."
-  )
+  caveats.add(result.notes, found.outcome and found.outcome.ooms > 0 and caveats.CATCHES_FAILURES)
+  caveats.add(result.notes, found.error)
+  caveats.add(result.notes, not found.least and why_none_fits(found.at_largest))
 end
 
 ---The largest of a figure among the jobs that were read; nil if one of them lacks it.

@@ -4,6 +4,7 @@ local errors = require "memlab.errors"
 local native = require "memlab.native"
 local play = require "memlab.analysis.trials"
 local policies = require "memlab.policies"
+local reruns = require "memlab.analysis.reruns"
 local scripts = require "memlab.analysis.scripts"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
@@ -27,6 +28,7 @@ local PROCESS_COST = 200000
 ---@field is_script boolean
 ---@field is_as_recorded boolean Whether no setting was given.
 ---@field is_capacity_given boolean By the caller, and not only by the configuration.
+---@field is_gpu_given boolean?
 ---@field verification memlab.Verification? Of a recording with an allocator's decisions.
 ---@field run memlab.ScriptRun? A script's.
 ---@field recorded memlab.RecordedRun? Likewise.
@@ -62,7 +64,7 @@ local function run_script(job, path, given)
   local fault = scripts.parameter_fault(recorded)
   if fault then
     errors.raise(job.op, "%s", fault)
-  elseif not recorded.has_finished and not errors.is_out_of_memory(recorded.problem) then
+  elseif not recorded.has_finished and not recorded.has_run_out then
     errors.blame_script(recorded.problem)
   end
   job.recorded, job.trace, job.has_finished = recorded, recorded.trace, recorded.has_finished
@@ -78,6 +80,7 @@ end
 function jobs.load(op, source, given, ...)
   local chosen = commands.pool_settings(op, given, "from_empty", "params", "threads", ...)
   errors.check_type(op, "params", given.params or {}, "table")
+  errors.check_type(op, "gpu", given.gpu or 0, "number")
   local is_path = type(source) == "string"
   local is_script = is_path and scripts.is_script(source --[[@as string]])
   local job = setmetatable({
@@ -98,12 +101,13 @@ function jobs.load(op, source, given, ...)
   return job
 end
 
----The loaded job on one GPU, by default the one that failed or else the busiest. It shares the trace.
+---The loaded job on one GPU, by default the one that failed or else the busiest. Shares the trace.
 ---@param gpu integer?
 ---@return memlab.Job
 function Job:on(gpu)
   local job = setmetatable(tables.copy(self), Job)
   job.track, job.device = traces.find_track(job.op, job.trace, gpu)
+  job.is_gpu_given = gpu ~= nil
   if job.recorded then
     job.settings = scripts.replay_settings(job.recorded, job.device)
     job.run = tables.copy(job.run, { gpu = job.device.index })
@@ -165,7 +169,7 @@ function Job:try(changes, on_outcome, stops_at_failure)
     each[position] = self.run and self:run_with(change) or settings.merge(self.settings, change)
   end
   if self.run then
-    return scripts.try(each, self.threads, on_outcome)
+    return reruns.try(each, self.threads, on_outcome)
   end
   local how =
     { threads = self.threads, on_outcome = on_outcome, stops_at_failure = stops_at_failure }

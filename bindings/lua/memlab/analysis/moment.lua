@@ -91,7 +91,8 @@ end
 ---@param index any
 ---@return memlab.Moment
 function moments.at(job, index)
-  if type(index) ~= "number" or index % 1 ~= 0 or index < 1 or index > job.device.ops then
+  errors.check_type(job.op, "at", index, "number")
+  if index % 1 ~= 0 or index < 1 or index > job.device.ops then
     errors.raise(job.op, "there is no event %s: the GPU has %d", tostring(index), job.device.ops)
   end
   local moment = describe(job, "event", index, true)

@@ -47,6 +47,17 @@ function options.join(...)
   return table.concat(items_of(table.concat({ ... }, ",")), ",")
 end
 
+---The same for options that differ only in their order.
+---@param text string
+---@return string
+function options.identity(text)
+  local values, items = options.values(text), {}
+  for position, name in ipairs(tables.sorted_keys(values)) do
+    items[position] = name .. ":" .. values[name]
+  end
+  return table.concat(items, ",")
+end
+
 ---As the real allocator takes them: `version` is memlab's own.
 ---@param policy string
 ---@param text string

@@ -145,6 +145,7 @@ local function largest_that_fits(job, name)
     warnings = {},
   }) --[[@as memlab.ParameterFit]]
   add_failures(search, result)
+  caveats.add(result.notes, outcome and outcome.ooms > 0 and caveats.CATCHES_FAILURES)
   caveats.add_general(result, job)
   caveats.add(
     result.notes,

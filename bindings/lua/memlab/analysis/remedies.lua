@@ -1,5 +1,6 @@
 -- The settings that `explain` offers, each of them replayed.
 local candidates = require "memlab.analysis.candidates"
+local caveats = require "memlab.analysis.caveats"
 local options = require "memlab.analysis.options"
 local rows = require "memlab.analysis.rows"
 local tables = require "memlab.tables"
@@ -51,7 +52,7 @@ end
 local function savings_among(chosen, baseline)
   local savings, goal = {}, baseline.peak_reserved_bytes * (1 - WORTHWHILE_SAVING)
   for _, row in ipairs(chosen) do
-    savings[#savings + 1] = row.fits and row.peak_reserved_bytes <= goal and row or nil
+    savings[#savings + 1] = row.fits and row.peak_reserved_bytes < goal and row or nil
   end
   return savings
 end
@@ -103,6 +104,7 @@ end
 ---@field start string
 ---@field tried integer
 ---@field is_complete boolean Whether `tune` would try no others.
+---@field warnings string[]
 
 ---@param job memlab.Job
 ---@param moment memlab.Moment
@@ -114,9 +116,10 @@ function remedies.find(job, moment, ruled_out)
   local own, outcomes = job:compare { unpack(all, 1, count) }
 
   local failure = moment.kind == "failure" and moment.event and moment.event.index or nil
-  local baseline, tried = row_of(job, own, failure), {}
-  for _, outcome in ipairs(outcomes) do
+  local baseline, tried, warnings = row_of(job, own, failure), {}, {}
+  for position, outcome in ipairs(outcomes) do
     tried[#tried + 1] = not outcome.error and row_of(job, outcome, failure) or nil
+    warnings[#warnings + 1] = outcome.error and caveats.untried(job, all[position], outcome.error)
   end
   rows.sort(tried)
   local chosen = best_of_each_kind(tried, baseline)
@@ -126,6 +129,7 @@ function remedies.find(job, moment, ruled_out)
     start = own.start,
     tried = #tried,
     is_complete = count == #all,
+    warnings = warnings,
   }
 end
 

@@ -3,15 +3,12 @@
 local devices = require "memlab.devices"
 local errors = require "memlab.errors"
 local experiment = require "memlab.experiment"
-local json = require "memlab.json"
 local native = require "memlab.native"
 local params = require "memlab.params"
 local play = require "memlab.analysis.trials"
-local sessions = require "memlab.session"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
 local traces = require "memlab.trace"
-local workers = require "memlab.workers"
 
 local ml = native.api
 local scripts = {}
@@ -28,11 +25,41 @@ local scripts = {}
 ---@field policies table<string, string> As each device was given it, by the device's name.
 ---@field has_finished boolean
 ---@field problem any What it raised, if not.
+---@field has_run_out boolean Whether it stopped for want of memory, in whatever words.
+
+---@class memlab.ScriptOutcome: memlab.Outcome
+---@field gpu integer? Whose figures these are, if the script used several devices.
+---@field last_words string? The error of its own that it raised after its last request failed.
 
 ---@param path string
 ---@return boolean
 function scripts.is_script(path)
   return path:lower():find "%.lua$" ~= nil
+end
+
+---@param trace memlab.Trace
+---@return boolean
+local function ends_at_failure(trace)
+  for track, device in ipairs(traces.info(trace).devices) do
+    local demand = device.ooms > 0 and native.internal.replay.demand(trace, track)
+    if demand and demand.last_failure == demand.last_request then
+      return true
+    end
+  end
+  return false
+end
+
+---Calls `fn(...)` with the random numbers of a new Lua state, so that every run gets the same. The
+---caller's then go on, from a seed of their own making.
+---@param fn function
+---@param ... any
+---@return any ...
+local function with_fresh_randomness(fn, ...)
+  local next_seed = math.random(2 ^ 53)
+  math.randomseed(0)
+  return errors.finally(function()
+    math.randomseed(next_seed)
+  end, fn, ...)
 end
 
 ---Runs a script in this process, on simulated devices. Raises only if it cannot be loaded.
@@ -55,13 +82,15 @@ function scripts.record(op, run)
   end
 
   local trace, has_finished, problem =
-    ml.trace.record(pcall, experiment.run_in, session, script, run.path, {})
+    with_fresh_randomness(ml.trace.record, pcall, experiment.run_in, session, script, run.path, {})
+  local may_have_given_up = not (has_finished or native.internal.is_interrupted())
   return {
     trace = trace,
     session = session,
     policies = policies,
     has_finished = has_finished,
     problem = not has_finished and problem or nil,
+    has_run_out = errors.is_out_of_memory(problem) or may_have_given_up and ends_at_failure(trace),
   }
 end
 
@@ -72,7 +101,7 @@ function scripts.parameter_fault(recorded)
   if errors.is_usage(recorded.problem) then
     return tostring(recorded.problem)
   end
-  local has_declared = recorded.has_finished or errors.is_out_of_memory(recorded.problem)
+  local has_declared = recorded.has_finished or recorded.has_run_out
   return has_declared and params.undeclared_override(recorded.session) or nil
 end
 
@@ -95,13 +124,14 @@ local function figures_of(recorded, run)
   end
   local track, device = traces.find_track("gpu", recorded.trace, run.gpu)
   local chosen = scripts.replay_settings(recorded, device)
-  return play(recorded.trace, track, { chosen }, { threads = 1 })[1]
+  local outcome = play(recorded.trace, track, { chosen }, { threads = 1 })[1]
+  return tables.copy(outcome, { gpu = traces.info(recorded.trace).devices[2] and device.index })
 end
 
 ---A script fits if it ends well, even after failures that it caught.
 ---@param run memlab.ScriptRun
----@return memlab.Outcome
-local function outcome_of(run)
+---@return memlab.ScriptOutcome
+function scripts.outcome_of(run)
   local is_loaded, recorded = pcall(scripts.record, "run", run)
   if not is_loaded then
     return { fits = false, error = errors.cause(recorded), bad_input = "script" } --[[@as any]]
@@ -112,93 +142,15 @@ local function outcome_of(run)
   local fault = scripts.parameter_fault(recorded)
   if fault then
     outcome.error, outcome.bad_input = fault, errors.is_usage(problem) and "value" or "name"
-  elseif not recorded.has_finished and not errors.is_out_of_memory(problem) then
+  elseif not recorded.has_finished and not recorded.has_run_out then
     outcome.error, outcome.bad_input = tostring(problem), nil
+  elseif not recorded.has_finished and not errors.is_out_of_memory(problem) then
+    outcome.last_words = tostring(problem)
   end
   outcome.fits = recorded.has_finished and not outcome.error
   outcome.params, outcome.results = session.params, tables.as_object(session.results)
   outcome.result_order = session.result_order
   return outcome
-end
-
----The flags and the configuration, in a form that JSON can hold: a device may have two keys.
----@param setup memlab.Setup
----@return table
-local function pack_setup(setup)
-  local entries, entry_of = {}, {}
-  for _, key in ipairs(tables.sorted_keys(setup.listed)) do
-    local chosen = setup.listed[key]
-    if not entry_of[chosen] then
-      entry_of[chosen] = { settings = chosen, keys = {} }
-      entries[#entries + 1] = entry_of[chosen]
-    end
-    table.insert(entry_of[chosen].keys, key)
-  end
-  return { defaults = setup.defaults, listed = entries }
-end
-
----@param packed table
----@return memlab.Setup
-local function unpack_setup(packed)
-  local listed = {}
-  for _, entry in ipairs(packed.listed) do
-    for _, key in ipairs(entry.keys) do
-      listed[key] = entry.settings
-    end
-  end
-  return { defaults = packed.defaults, listed = listed, params = {} }
-end
-
----A worker's side of `try`. The path stands apart, since it need not be UTF-8.
----@param path string
----@param request string
----@return string answer
-function scripts.serve(path, request)
-  local run = assert(json.decode(request))
-  sessions.current = sessions.new(unpack_setup(run.setup), 0, false)
-  experiment.search_folder "."
-  run.path = path
-  return json.encode(outcome_of(run))
-end
-
----@param worker memlab.Worker
----@return memlab.Outcome
-local function hear(worker)
-  local answer, ending = workers.finish(worker)
-  return json.decode(answer)
-    or { fits = false, error = "the script ended its process: " .. (ending or "exit status 0") }
-end
-
----Makes each run in a process of its own, whose output is discarded.
----@param runs memlab.ScriptRun[]
----@param threads integer How many at once.
----@param on_outcome memlab.OnOutcome? Called in the order that they end.
----@return memlab.Outcome[]
-function scripts.try(runs, threads, on_outcome)
-  local setup = pack_setup(sessions.current.setup)
-  local outcomes, running, positions, begun = {}, {}, {}, 0
-  return errors.finally(function()
-    for _, worker in ipairs(running) do
-      workers.stop(worker)
-    end
-  end, function()
-    for _ = 1, #runs do
-      while #running < threads and begun < #runs do
-        begun = begun + 1
-        local request = json.encode(tables.copy(runs[begun], { setup = setup }))
-        local worker = workers.start("worker", runs[begun].path, request)
-        running[#running + 1], positions[worker] = worker, begun
-      end
-      local ready = workers.await_any(running)
-      local position, outcome = positions[running[ready]], hear(running[ready])
-      table.remove(running, ready)
-      outcomes[position] = outcome
-      if on_outcome then
-        on_outcome(position, outcome)
-      end
-    end
-    return outcomes
-  end)
 end
 
 return scripts

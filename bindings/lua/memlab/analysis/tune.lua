@@ -4,6 +4,7 @@ local caveats = require "memlab.analysis.caveats"
 local errors = require "memlab.errors"
 local html = require "memlab.page.html"
 local native = require "memlab.native"
+local options = require "memlab.analysis.options"
 local rows = require "memlab.analysis.rows"
 local tables = require "memlab.tables"
 local with_group = require "memlab.analysis.group"
@@ -11,17 +12,25 @@ local with_group = require "memlab.analysis.group"
 ---The position of the jobs' own settings, before the candidates.
 local RECORDED = 0
 
+local MIXED_OPTIONS = "The jobs were recorded with different options. The row of their own "
+  .. "settings has each under its own, and shows those of the first."
+
 ---The first pass over the jobs, since thresholds are drawn from all their sizes.
 ---@param group memlab.Group
 ---@param result memlab.Tuning
 ---@return memlab.SearchBasis
+---@return boolean have_same_options
 local function survey(group, result)
-  local basis
+  local basis, have_same_options = nil, true
   group:each(function(job, entry)
     if basis and basis.policy ~= job:policy() then
       errors.raise("tune", "its policy is %s, not %s; give --policy", job:policy(), basis.policy)
     end
     basis = candidates.basis(job, basis)
+    local own = options.for_users(basis.policy, job:outcome().options)
+    have_same_options = have_same_options
+      and options.identity(own)
+        == options.identity(options.for_users(basis.policy, basis.options))
     for key, value in pairs(caveats.grounds(job)) do
       entry[key] = value
     end
@@ -29,7 +38,9 @@ local function survey(group, result)
     caveats.add_general(result, job)
     caveats.add(result.notes, caveats.about_capacity(job))
   end)
-  return basis
+  caveats.add(result.notes, not have_same_options and MIXED_OPTIONS)
+  return basis, --[[@as memlab.SearchBasis]]
+    have_same_options
 end
 
 ---Rows by position, for one job. Those that finished before Ctrl-C stay in the table.
@@ -41,9 +52,8 @@ end
 local function try_all(job, entry, list, found, result)
   job:compare(list, function(position, outcome)
     if outcome.error then
-      local warning = "%s could not be tried with '%s': %s"
       local tried = list[position] or job:outcome().options
-      caveats.add(result.warnings, warning:format(job.name, tried, outcome.error))
+      caveats.add(result.warnings, caveats.untried(job, tried, outcome.error))
     else
       found[position] = rows.of(job:policy(), outcome)
       found[position].failing = { not outcome.fits and job.name or nil }
@@ -51,6 +61,11 @@ local function try_all(job, entry, list, found, result)
     end
   end)
   caveats.add(result.notes, entry.start == "empty_cache" and caveats.FROM_EMPTY)
+  local has_failed = not job:outcome().fits or job.is_as_recorded and job.device.ooms > 0
+  caveats.add(
+    result.notes,
+    has_failed and found[RECORDED] and found[RECORDED].fits and caveats.UNPROVEN
+  )
 end
 
 ---A setting has a row only if every job that was reached has one for it.
@@ -78,9 +93,11 @@ end
 local function tune(group, given)
   ---@type any
   local result = { traces = group.entries, results = {}, notes = {}, warnings = {} }
-  local basis = survey(group, result)
+  local basis, have_same_options = survey(group, result)
   local ruled_out = candidates.ruled_out("tune", basis.policy, given.without)
   local list, by_job = candidates.list(basis, ruled_out), {}
+  local is_own_allowed = candidates.is_allowed(basis.options, ruled_out)
+  list[#list + 1] = is_own_allowed and not have_same_options and basis.options or nil
 
   local has_finished, problem = pcall(group.each, group, function(job, entry)
     local found = {}
@@ -98,8 +115,7 @@ local function tune(group, given)
   end
 
   result.recorded = combined(by_job, RECORDED)
-  local is_allowed = result.recorded and candidates.is_allowed(result.recorded.options, ruled_out)
-  result.results[1] = is_allowed and result.recorded or nil
+  result.results[1] = is_own_allowed and have_same_options and result.recorded or nil
   for position = 1, #list do
     result.results[#result.results + 1] = combined(by_job, position)
   end

@@ -93,6 +93,7 @@ local function side_of_job(job)
   for _, warning in ipairs(info.warnings) do
     warnings[#warnings + 1] = warning
   end
+  local problem = job.recorded and job.recorded.problem
   if survey.has_numbered_scopes then
     growth.scope = growth.scope:gsub("%d+", "N")
   end
@@ -102,6 +103,7 @@ local function side_of_job(job)
     gpu = device.index,
     gpu_count = #info.devices,
     ooms = math.max(device.ooms, job.is_script and not job.has_finished and 1 or 0),
+    error = problem and not errors.is_out_of_memory(problem) and tostring(problem) or nil,
     has_events = device.history ~= "none",
     requested = {
       live = { peak = survey.peak_bytes, final = survey.final_bytes },

@@ -1,8 +1,10 @@
 -- The function behind `ml.shrink`.
+local caveats = require "memlab.analysis.caveats"
 local errors = require "memlab.errors"
 local jobs = require "memlab.analysis.job"
 local moments = require "memlab.analysis.moment"
 local native = require "memlab.native"
+local options = require "memlab.analysis.options"
 local plain = require "memlab.analysis.shrink.plain"
 local settings = require "memlab.settings"
 local spec = require "memlab.analysis.shrink.spec"
@@ -49,10 +51,10 @@ end
 local function remedies_for(job)
   local outcome, remedies = job:outcome(), {}
   for _, remedy in ipairs(outcome.policy == "pytorch" and REMEDIES or {}) do
-    local options = outcome.options == "" and remedy or outcome.options .. "," .. remedy
-    local is_new = not outcome.options:find(remedy:match "[^:]+", 1, true)
-    if is_new and not settings.fault { policy = "pytorch", options = options } then
-      remedies[#remedies + 1] = options
+    local joined = options.join(outcome.options, remedy)
+    local is_new = not options.values(outcome.options)[remedy:match "[^:]+"]
+    if is_new and not settings.fault { policy = "pytorch", options = joined } then
+      remedies[#remedies + 1] = joined
     end
   end
   return remedies
@@ -88,6 +90,16 @@ local function result_of(found, reproducer)
   }) --[[@as memlab.Shrunk]]
 end
 
+---@param job memlab.Job
+---@return { notes: string[], warnings: string[] }
+local function remarks_on(job)
+  local remarks = { notes = {}, warnings = {} }
+  caveats.add_faults(remarks, job)
+  caveats.add(remarks.notes, caveats.about_capacity(job))
+  caveats.add(remarks.notes, job:outcome().start == "empty_cache" and caveats.STARTED_EMPTY)
+  return remarks
+end
+
 ---@param source memlab.Trace|string
 ---@param path string?
 ---@param given memlab.JobSettings?
@@ -98,9 +110,12 @@ return function(source, path, given)
     if path and select(2, summary.policy(job.settings.policy)) then
       refuse_to_replace(path, job.settings.policy)
     end
-    local moment = moments.find(job)
+    local moment, remarks = moments.find(job), remarks_on(job)
     if moment.kind ~= "failure" or not moment.is_reproduced then
-      return { verdict = "fits", fails_only_as_recorded = not moment.is_reproduced }
+      return tables.copy(
+        remarks,
+        { verdict = "fits", fails_only_as_recorded = not moment.is_reproduced }
+      )
     end
 
     local failure = moment.event and moment.event.index
@@ -114,6 +129,6 @@ return function(source, path, given)
       internal.write_file(path, text)
     end
     result.path, result.text = path, not path and text or nil
-    return result
+    return tables.copy(result, remarks)
   end)
 end

@@ -39,6 +39,7 @@ local function checked_grid(source, given)
   end
   local inherited = commands.pool_settings("sweep", given, unpack(OTHER_KEYS))
   errors.check_type("sweep", "params", given.params or {}, "table")
+  errors.check_type("sweep", "gpu", given.gpu or 0, "number")
   errors.check_type("sweep", "output", given.output or "", "string")
   errors.check_type("sweep", "journal", given.journal or "", "string")
   local alone = tables.pick(inherited, commands.POOL_KEYS)

@@ -4,7 +4,8 @@ local jobs = require "memlab.analysis.job"
 local json = require "memlab.json"
 local native = require "memlab.native"
 local points = require "memlab.analysis.sweep.points"
-local scripts = require "memlab.analysis.scripts"
+local policies = require "memlab.policies"
+local reruns = require "memlab.analysis.reruns"
 local sessions = require "memlab.session"
 local sources = require "memlab.analysis.sweep.sources"
 local tables = require "memlab.tables"
@@ -13,6 +14,7 @@ local traces = require "memlab.trace"
 local ml, internal = native.api, native.internal
 
 local FIGURES = {
+  "gpu",
   "policy",
   "options",
   "capacity_bytes",
@@ -67,7 +69,7 @@ end
 ---@return string?
 function Runner:key(point)
   local workload, policy = self:fingerprint(point.workload.path), points.chosen(point).policy or ""
-  local policy_file = scripts.is_script(policy) and self:fingerprint(policy)
+  local policy_file = policies.is_path(policy) and self:fingerprint(policy)
   local key =
     { self.context, workload, policy_file, point.gpu or false, point.params, point.settings }
   return workload and json.encode(key) or nil
@@ -172,10 +174,10 @@ function Runner:run_recording(list)
   end)
 end
 
----@param outcome memlab.Outcome
+---@param outcome memlab.ScriptOutcome
 ---@return table
 local function script_figures(outcome)
-  local message, fault = outcome.error, outcome.bad_input
+  local message, fault = outcome.error or outcome.last_words, outcome.bad_input
   local figures = message and failure(fault and "input" or "error", message)
     or tables.pick(outcome, FIGURES)
   -- A script that failed early may not have come to its `ml.params`.
@@ -196,8 +198,8 @@ function Runner:run_scripts(list)
       gpu = point.gpu,
     }
   end
-  scripts.try(runs, self.threads, function(position, outcome)
-    self:finish(rest[position], script_figures(outcome))
+  reruns.try(runs, self.threads, function(position, outcome)
+    self:finish(rest[position], script_figures(outcome --[[@as memlab.ScriptOutcome]]))
   end)
 end
 

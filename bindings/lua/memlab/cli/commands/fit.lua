@@ -17,7 +17,7 @@ local function figures(result)
   end
   add("lower bound, for any allocator", result.lower_bound_bytes)
   if not least then
-    local heading = "No capacity runs it (%s): a limit or a fraction stands in the way."
+    local heading = "No capacity runs it (%s)."
     return answers.section(heading:format(answers.settings(result)), text.columns("lrr", lines))
   end
   add("smallest capacity that runs it", least)

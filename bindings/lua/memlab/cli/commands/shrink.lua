@@ -1,3 +1,4 @@
+local answers = require "memlab.cli.answers"
 local flags = require "memlab.cli.flags"
 local ml = require "memlab"
 local source = require "memlab.cli.source"
@@ -27,8 +28,8 @@ local function describe(result)
       summary.of(result)
     )
   )
-  if result.capacity_is_estimated then
-    io.stdout:write "The capacity is an estimate from the recording.\n"
+  if result.notes[1] then
+    io.stdout:write("\n", answers.notes(result.notes), "\n")
   end
 end
 
@@ -37,7 +38,7 @@ end
 local function why_not(result)
   return result.fails_only_as_recorded
       and "The recorded failure does not happen in a replay; `memlab verify` shows why."
-    or "The job does not run out of memory. A smaller --capacity would make it."
+    or "The job does not run out of memory. A smaller --capacity can make it."
 end
 
 ---@param words string[]
@@ -57,6 +58,9 @@ return function(words)
   local settings = source.settings_of(given, { given.trace })
   local result = source.analyse(ml.shrink, given.trace, given.output, settings)
   local has_failed = result.verdict ~= "fits"
+  for _, warning in ipairs(result.warnings) do
+    warn(warning)
+  end
   if has_failed then
     warn_of_differences(result)
   else
@@ -69,6 +73,9 @@ return function(words)
     describe(result)
   elseif result.text then
     io.stdout:write(result.text)
+    for _, note in ipairs(result.notes) do
+      warn(note)
+    end
   end
   return has_failed and status.YES or status.NO
 end

@@ -13,15 +13,24 @@ local size = ml.format_size
 local FAILURES_SHOWN = 3
 
 ---@param result memlab.Tuning
----@return string
-local function headline(result)
-  local best, count = result.results[1], text.count(#result.results, "setting")
+---@return integer
+local function count_served(result)
   local served = 0
   for _, entry in ipairs(result.traces) do
     served = served + (entry.error and 0 or 1)
   end
+  return served
+end
+
+---@param result memlab.Tuning
+---@return string
+local function headline(result)
+  local best, count = result.results[1], text.count(#result.results, "setting")
+  local served = count_served(result)
   local whom = served > 1 and (" all %d traces"):format(served) or ""
-  if not (best and best.fits) then
+  if result.interrupted and not (best and best.fits) then
+    return ("None fits%s, of the %s that had finished."):format(whom, count)
+  elseif not (best and best.fits) then
     return ("No setting fits%s, of %d tried. `memlab fit` finds the capacity that would."):format(
       whom,
       #result.results
@@ -40,7 +49,8 @@ end
 ---@param trace_count integer
 ---@return string[]
 local function cells_of(row, trace_count)
-  local fate = row.fits and (row.margin_bytes and size(row.margin_bytes) or "")
+  local fate = row.fits and row.ooms > 0 and "catches " .. text.count(row.ooms, "failure")
+    or row.fits and (row.margin_bytes and size(row.margin_bytes) or "")
     or trace_count > 1 and ("fails %d of %d"):format(#row.failing, trace_count)
     or "fails"
   local name = row.options == "" and "(the defaults)" or text.printable(row.options)
@@ -59,18 +69,18 @@ end
 ---@return string
 local function trade_off(result, shows_all)
   local lines = { { "peak reserved", "to spare", "driver calls", "retries", "options" } }
-  local has_fit = result.results[1] and result.results[1].fits
+  local has_fit, served = result.results[1] and result.results[1].fits, count_served(result)
   for position, row in ipairs(result.results) do
     local is_nearest = not has_fit and position <= FAILURES_SHOWN
     if shows_all or row.is_on_frontier or row.is_recorded or is_nearest then
-      lines[#lines + 1] = cells_of(row, #result.traces)
+      lines[#lines + 1] = cells_of(row, served)
     end
   end
   if result.recorded and not tables.contains(result.results, result.recorded) then
-    lines[#lines + 1] = cells_of(result.recorded, #result.traces)
+    lines[#lines + 1] = cells_of(result.recorded, served)
   end
   local heading = shows_all and "Every setting"
-    or has_fit and "The trade-off: no other setting beats one of these in every way"
+    or has_fit and "The trade-off: those that no other beats in every way, and its own"
     or "Those that get furthest"
   return answers.section(heading, lines[2] and text.columns("rrrrl", lines))
 end

@@ -5,16 +5,17 @@ local status = require "memlab.cli.status"
 local workers = require "memlab.workers"
 
 ---@param words string[]
----@return integer
 return function(words)
-  if #words ~= 2 then
+  if #words ~= 1 then
     errors.usage "memlab starts its workers itself; see `memlab --help`"
   end
   workers.follow_parent()
   require "memlab"
   process.divert_stdout(true)
-  local answer = require("memlab.analysis.scripts").serve(words[1], words[2])
-  process.divert_stdout(false)
-  io.stdout:write(answer)
-  return status.YES
+  local exit, stdout = os.exit, io.stdout -- Before a script can replace them.
+  require("memlab.analysis.reruns").serve(words[1], function(answer)
+    process.divert_stdout(false)
+    stdout:write(answer)
+    exit(status.YES)
+  end)
 end
