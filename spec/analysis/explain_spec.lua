@@ -312,6 +312,17 @@ describe("remedies", function()
     has({ peak_reserved_bytes = 620 * MiB }, explain("a 1 600M 0\nf 1\na 2 620M 0\n").remedies[1])
   end)
 
+  it("are tried even if the recording has only a final state", function()
+    -- Blocks of 11 MiB get segments of 12, but nine of them share five pages of 20.
+    local older = {}
+    for id = 1, 9 do
+      older[id] = ("older_block %d 11M 0"):format(id)
+    end
+    local result = explain(table.concat(older, "\n"), { capacity = "100MiB" })
+    assert.equal("fragmented", result.verdict)
+    has({ options = "expandable_segments:True", fits = true }, result.remedies[1])
+  end)
+
   it("are the policy's own", function()
     local result = explain(failures.pinned, { policy = "rmm-pool" })
     assert.matches(
@@ -336,6 +347,11 @@ describe("an explanation says", function()
       ml.convert(traces.sketch(failures.pinned), path, { capacity = "2000MiB", fraction = 0.5 })
       api.contains(notes_of(ml.explain(path)), "the lowest possible", "--fraction")
     end)
+  end)
+
+  it("that an overhead counts twice with an estimated capacity", function()
+    local result = ml.explain(traces.read(jobs.failing), { overhead = "1MiB" })
+    assert.contains(notes_of(result), "the overhead counts twice")
   end)
 
   it("which GPU it is about, unless that was chosen", function()

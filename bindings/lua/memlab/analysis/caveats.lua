@@ -111,7 +111,14 @@ end
 ---@return string?
 function caveats.about_capacity(job)
   local outcome = job:outcome()
-  if outcome.capacity_is_estimated and job.device.peak_reserved_bytes == outcome.usable_bytes then
+  if outcome.capacity_is_estimated and outcome.overhead_bytes > 0 then
+    return (
+      "The capacity, %s, is an estimate that already leaves out the CUDA context, so the overhead "
+      .. "counts twice. Give the card's size as --capacity too."
+    ):format(ml.format_size(outcome.capacity_bytes))
+  elseif
+    outcome.capacity_is_estimated and job.device.peak_reserved_bytes == outcome.usable_bytes
+  then
     return (
       "The capacity, %s, is an estimate, and the lowest possible: the job reserved all of it. With "
       .. "more the answer may differ, so give --capacity, and --fraction if the job set one."

@@ -50,7 +50,7 @@ local function about_failures(job, moment)
       .. "program set (give it as --fraction) or another process on the card would explain that."
   elseif job.has_finished and ooms > 0 then
     return ("The script caught %s and went on to its end."):format(text.count(ooms, "failure"))
-  elseif ooms > 1 then
+  elseif ooms > 1 and job:outcome().last_failure then
     return ("%d requests failed in all. --at EVENT explains another."):format(ooms)
   end
 end
@@ -117,7 +117,7 @@ local function explain(job, given)
     or moment.verdict == "fragmented" and excess(result) > 0 and not is_last
   then
     result.short_bytes = excess(result) -- No setting can help, so none is tried.
-  elseif job:demand().last_request then
+  elseif job:demand().last_request or moment.verdict ~= "fits" then
     add_remedies(result, job, moment, ruled_out)
   end
   return result

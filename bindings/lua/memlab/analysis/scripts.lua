@@ -139,6 +139,7 @@ function scripts.outcome_of(run)
   local problem, session = recorded.problem, recorded.session
   local has_figures, figures = pcall(figures_of, recorded, run)
   local outcome = has_figures and figures or { error = errors.cause(figures), bad_input = "gpu" }
+  ---@cast outcome memlab.ScriptOutcome
   local fault = scripts.parameter_fault(recorded)
   if fault then
     outcome.error, outcome.bad_input = fault, errors.is_usage(problem) and "value" or "name"

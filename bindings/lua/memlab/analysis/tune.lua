@@ -21,7 +21,8 @@ local MIXED_OPTIONS = "The jobs were recorded with different options. The row of
 ---@return memlab.SearchBasis
 ---@return boolean have_same_options
 local function survey(group, result)
-  local basis, have_same_options = nil, true
+  local basis
+  local have_same_options = true
   group:each(function(job, entry)
     if basis and basis.policy ~= job:policy() then
       errors.raise("tune", "its policy is %s, not %s; give --policy", job:policy(), basis.policy)
@@ -39,8 +40,7 @@ local function survey(group, result)
     caveats.add(result.notes, caveats.about_capacity(job))
   end)
   caveats.add(result.notes, not have_same_options and MIXED_OPTIONS)
-  return basis, --[[@as memlab.SearchBasis]]
-    have_same_options
+  return basis, have_same_options
 end
 
 ---Rows by position, for one job. Those that finished before Ctrl-C stay in the table.
