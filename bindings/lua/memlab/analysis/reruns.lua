@@ -103,7 +103,8 @@ end
 
 ---A worker's side of `try`.
 ---@param request string
----@param answer_and_exit fun(answer: string)
+---@param answer_and_exit fun(answer: string) For a script that must be stopped.
+---@return string answer
 function reruns.serve(request, answer_and_exit)
   local run = with_strings(assert(json.decode(request)), unescaped)
   sessions.current = sessions.new(unpack_setup(run.setup), 0, false)
@@ -114,7 +115,7 @@ function reruns.serve(request, answer_and_exit)
     )
     answer_and_exit(json.encode { fits = false, error = message })
   end)
-  answer_and_exit(json.encode(scripts.outcome_of(run)))
+  return json.encode(scripts.outcome_of(run))
 end
 
 ---@param worker memlab.Worker

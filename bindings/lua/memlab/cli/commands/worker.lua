@@ -5,6 +5,7 @@ local status = require "memlab.cli.status"
 local workers = require "memlab.workers"
 
 ---@param words string[]
+---@return integer
 return function(words)
   if #words ~= 1 then
     errors.usage "memlab starts its workers itself; see `memlab --help`"
@@ -13,9 +14,14 @@ return function(words)
   require "memlab"
   process.divert_stdout(true)
   local exit, stdout = os.exit, io.stdout -- Before a script can replace them.
-  require("memlab.analysis.reruns").serve(words[1], function(answer)
+  local function send(answer)
     process.divert_stdout(false)
     stdout:write(answer)
+    stdout:flush()
+  end
+  send(require("memlab.analysis.reruns").serve(words[1], function(answer)
+    send(answer)
     exit(status.YES)
-  end)
+  end))
+  return status.YES
 end
