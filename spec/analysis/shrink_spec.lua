@@ -44,11 +44,8 @@ describe("shrink", function()
   it("says what its answer rests on", function()
     local result = ml.shrink(traces.read(jobs.failing))
     assert.contains(result.notes[1], "90.00 MiB, is an estimate")
-    local idle = { capacity = "1200MiB", options = "garbage_collection_threshold:0.5" }
-    assert.contains(
-      shrink(COMB .. "a 200 600M 0", idle).warnings[1],
-      "garbage_collection_threshold"
-    )
+    local idle = { options = "garbage_collection_threshold:0.5" }
+    assert.contains(ml.shrink(traces.sketch(COMB), nil, idle).warnings[1], "has no effect")
   end)
 
   it("keeps the live bytes and the holes of a fragmented pool", function()
