@@ -42,6 +42,12 @@ describe("memlab explain", function()
     )
   end)
 
+  it("says when a policy has nothing to try", function()
+    local files = { ["pinned.trace"] = failures.pinned, ["p.lua"] = "return { place = print }" }
+    local result = memlab("explain pinned.trace --policy p.lua", files)
+    assert.contains(result.stdout, "there is no other setting to try")
+  end)
+
   it("says by how many bytes a full job is short", function()
     api.contains(
       memlab("explain full.pickle").stdout,

@@ -218,6 +218,11 @@ describe("a trace of several GPUs", function()
     assert.equal(5, traces.sketch(BUSY .. "oom 100G 0\n"):replay().index)
   end)
 
+  it("does not stand for host memory, however busy", function()
+    local with_host = BUSY:gsub("device 3", 'device 3 name="host"')
+    assert.equal(5, traces.sketch(with_host):replay().index)
+  end)
+
   it("gives any one by its own index", function()
     local trace = traces.sketch(BUSY)
     assert.same({ 4 }, mebibytes(trace, 5))

@@ -40,13 +40,16 @@ function module.info(trace)
   return facts(trace).info
 end
 
----Whether a GPU is the likelier to be asked about: it failed, or else was busier.
+---Whether a GPU is the likelier to be asked about: it failed, or else was busier. A script's
+---`ml.host()` is recorded as one too, but comes last.
 ---@param a memlab.TrackInfo
 ---@param b memlab.TrackInfo
 ---@return boolean
 function module.matters_more(a, b)
   if (a.ooms > 0) ~= (b.ooms > 0) then
     return a.ooms > 0
+  elseif (a.name == "host") ~= (b.name == "host") then
+    return b.name == "host"
   elseif a.allocs ~= b.allocs then
     return a.allocs > b.allocs
   end

@@ -131,16 +131,20 @@ local function lack_of_cure(result)
   end
   local is_hopeless = result.verdict == "full"
     or result.lower_bound_bytes > (result.usable_bytes or 0)
-  local sentences = {
-    is_hopeless and ("No setting can help: the live requests alone need %s%s."):format(
+  local sentences = { "Nothing helps: there is no other setting to try." }
+  if is_hopeless then
+    sentences[1] = ("No setting can help: the live requests alone need %s%s."):format(
       size((result.usable_bytes or 0) + (short or 0)),
       when_most_is_live(result) and " at event " .. result.lower_bound_event or ""
-    ) or ("Nothing helps, of the %s tried."):format(
-      text.count(result.settings_tried, "setting")
-    ),
-  }
+    )
+  elseif result.settings_tried > 0 then
+    local tried = text.count(result.settings_tried, "setting")
+    sentences[1] = ("Nothing helps, of the %s tried."):format(tried)
+  end
   if short then
-    local claim = is_hopeless and "The job is at least %s short." or "It runs with %s more."
+    local claim = is_hopeless and "The job is at least %s short."
+      or result.ends_at_failure and "It gets past its last request with %s more."
+      or "It runs with %s more."
     sentences[2] = claim:format(("%s (%s bytes)"):format(size(short), text.number(short)))
   end
   if best and best.gets_past then
