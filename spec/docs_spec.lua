@@ -132,9 +132,9 @@ describe("the manual", function()
   it("has every key that explain, fit and tune print", function()
     local job, settings = "scripts/train_then_evaluate.lua", { policy = "pytorch", capacity = "t4" }
     local explained, tuned = ml.explain(job, settings), ml.tune(job, settings)
-    local largest = ml.fit(job, { max = "batch" })
+    local fit, largest = ml.fit(job, settings), ml.fit(job, { max = "batch" })
     local records = { explained, explained.breakdown, explained.pins[1], explained.remedies[1] }
-    for _, record in ipairs { tuned, tuned.recorded, largest, ml.fit(job, settings), unpack(records) } do
+    for _, record in ipairs { tuned, tuned.recorded, largest, fit, unpack(records) } do
       for key in pairs(record) do
         assert.matches("`" .. key .. "[`[]", read "docs/analysis.md")
       end

@@ -21,24 +21,52 @@ async function inflate(text) {
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
-/**
- * @param {Uint8Array} bytes
- * @param {boolean} areChanges
- */
-function readNumbers(bytes, areChanges) {
-  let length = 0;
-  for (let i = 0; i < bytes.length; i++) if (bytes[i] < 128) length++;
-  const numbers = new Float64Array(length);
-  for (let i = 0, at = 0, last = 0; i < length; i++) {
-    const isFall = bytes[at] & 1;
-    let value = 0;
-    let weight = 1;
-    for (; bytes[at] >= 128; weight *= 128) value += (bytes[at++] - 128) * weight;
-    value += bytes[at++] * weight;
-    last += isFall ? -(value + 1) / 2 : value / 2;
-    numbers[i] = areChanges ? last : value;
+/** @param {Uint8Array} bytes */
+function readNumbers(bytes) {
+  const numbers = new Float64Array(bytes.length);
+  let count = 0;
+  for (let at = 0; at < bytes.length; count++) {
+    let byte = bytes[at++];
+    let value = byte & 127;
+    for (let weight = 128; byte >= 128; weight *= 128) {
+      byte = bytes[at++];
+      value += (byte & 127) * weight;
+    }
+    if (value > 0) numbers[count] = value; // Pages that are never written cost nothing.
   }
-  return numbers;
+  return numbers.subarray(0, count);
+}
+
+/** @param {Float64Array} changes They become the values. */
+function accumulate(changes) {
+  for (let i = 0, last = 0; i < changes.length; i++) {
+    const half = changes[i] / 2;
+    last += half === Math.floor(half) ? half : -half - 0.5;
+    changes[i] = last;
+  }
+  return changes;
+}
+
+/**
+ * A typed array's own `map` takes several times as long.
+ * @param {Float64Array} a
+ * @param {Float64Array} b
+ */
+export function sumOf(a, b) {
+  const sums = new Float64Array(a.length);
+  for (let i = 0; i < a.length; i++) sums[i] = a[i] + b[i];
+  return sums;
+}
+
+/**
+ * When each of some spans ends, in their place. One of 0 never does.
+ * @param {Float64Array} starts
+ * @param {Float64Array} spans
+ */
+function endsOf(starts, spans, less = 0) {
+  for (let i = 0; i < spans.length; i++)
+    spans[i] = spans[i] > 0 ? starts[i] + spans[i] - less : Infinity;
+  return spans;
 }
 
 /**
@@ -46,10 +74,11 @@ function readNumbers(bytes, areChanges) {
  * @returns {Promise<Columns>}
  */
 async function readColumns(packed) {
-  const entries = Object.entries(packed.columns).map(async ([name, text]) => [
-    name.replace(/_changes$/, ""),
-    readNumbers(await inflate(text), name.endsWith("_changes")),
-  ]);
+  const entries = Object.entries(packed.columns).map(async ([name, text]) => {
+    const numbers = readNumbers(await inflate(text));
+    const [, changing] = name.match(/(.*)_changes$/) ?? [];
+    return changing ? [changing, accumulate(numbers)] : [name, numbers];
+  });
   return Object.fromEntries(await Promise.all(entries));
 }
 
@@ -70,9 +99,9 @@ export async function unpackGauges(packed) {
     marks,
     figures: packed.figures,
     last: columns.time.length - 1,
-    time: columns.time.map((time) => time - columns.time[0]),
+    time: columns.time,
     reserved: columns.reserved,
-    mostReserved: columns.reserved.map((bytes, moment) => bytes + columns.spike[moment]),
+    mostReserved: sumOf(columns.reserved, columns.spike),
     inFlight: columns.in_flight,
   };
 }
@@ -80,14 +109,14 @@ export async function unpackGauges(packed) {
 /** @param {Columns} columns */
 function readBlocks(columns) {
   const born = columns.block_moment;
-  const freed = columns.block_life.map((life, i) => (life ? born[i] + life : Infinity));
+  const freed = endsOf(born, columns.block_life);
   return {
     born,
     freed,
-    landed: columns.block_flight.map((flight, i) => (flight ? freed[i] + flight - 1 : Infinity)),
+    landed: endsOf(freed, columns.block_flight, 1),
     address: columns.block_address,
     requested: columns.block_requested,
-    size: columns.block_slack.map((slack, i) => columns.block_requested[i] + slack),
+    size: sumOf(columns.block_requested, columns.block_slack),
     lane: columns.block_lane,
     origin: columns.block_origin,
   };

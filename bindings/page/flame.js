@@ -43,7 +43,9 @@ export class Flame {
    */
   constructor(film, onSearch) {
     this.film = film;
-    const origins = [...new Set(film.blocks.origin)].map((number) => film.origins[number]);
+    const isUsed = new Uint8Array(film.origins.length);
+    for (let i = 0; i < film.blocks.origin.length; i++) isUsed[film.blocks.origin[i]] = 1;
+    const origins = film.origins.filter((_, number) => isUsed[number]);
     const [hasStacks, hasTags] = [origins.some(({ site }) => site), origins.some(({ tag }) => tag)];
     const ways = Object.keys(GROUPINGS).filter((way) => (way === "tag" ? hasTags : hasStacks));
     this.pathOf = GROUPINGS[ways[0] ?? "call site"];
@@ -136,8 +138,10 @@ export class Flame {
       top: `${path.length * ROW}px`,
       width: `${width}px`,
     });
-    const facts = `${size(bytes)} in ${count(blocks, "block")}, ${share(bytes, total)} of all`;
-    explainOnHover(bar, () => [name, facts]);
+    explainOnHover(bar, () => [
+      name,
+      `${size(bytes)} in ${count(blocks, "block")}, ${share(bytes, total)} of all`,
+    ]);
     bar.addEventListener("click", () => {
       this.zoomed = path;
       this.redraw();

@@ -2,6 +2,7 @@
 
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const TIME_UNITS = ["ns", "µs", "ms", "s"];
+const WITH_COMMAS = new Intl.NumberFormat("en-US");
 
 /**
  * @param {number} value
@@ -22,7 +23,7 @@ export const size = (bytes) => scaled(bytes, 1024, SIZE_UNITS);
 export const duration = (nanoseconds) => scaled(nanoseconds, 1000, TIME_UNITS);
 
 /** @param {number} value */
-export const whole = (value) => value.toLocaleString("en-US");
+export const whole = (value) => WITH_COMMAS.format(value);
 
 /** @param {number} address */
 export const hex = (address) => `0x${address.toString(16)}`;

@@ -1,6 +1,6 @@
 // The timeline: its axes, zooming and panning, and choosing a moment.
 import { button, el, menu, note, onKeys, tooltip } from "./dom.js";
-import { nameOf } from "./film.js";
+import { nameOf, sumOf } from "./film.js";
 import { duration, size, sizeTicks, whole } from "./format.js";
 import { freshContext, legend, SHAPES, seriesStyle } from "./paint.js";
 import { highestMoment, rulerOf } from "./ruler.js";
@@ -26,7 +26,7 @@ export class Timeline {
    * @param {(moment: number) => void} choose
    */
   constructor(gpu, film, overlays, choose) {
-    this.film = { ...film, busy: film.active.map((bytes, i) => bytes + film.inFlight[i]) };
+    this.film = { ...film, busy: sumOf(film.active, film.inFlight) };
     this.overlays = overlays;
     this.choose = choose;
     this.hasTimes = gpu.info.has_times && gpu.info.duration_ns > 0;

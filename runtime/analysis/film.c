@@ -10,7 +10,7 @@ typedef struct camera {
   ml_replay *replay;
   ml_film *film;
   ml_film_map *map; /* May be null. */
-  uint64_t ooms, retries;
+  uint64_t ooms, retries, start_ns;
 } camera;
 
 ml_status ml_film_origin_of(ml_film *film, const ml_op *request, uint32_t *number) {
@@ -26,7 +26,7 @@ ml_status ml_film_origin_of(ml_film *film, const ml_op *request, uint32_t *numbe
 static void add_moment(const camera *self, uint64_t time_ns, uint64_t most_reserved) {
   const ml_pool *pool = self->replay->pool;
   ml_film *film = self->film;
-  ml_column_add_change(&film->time_changes, time_ns);
+  ml_column_add_change(&film->time_changes, time_ns - self->start_ns);
   ml_column_add_change(&film->reserved_changes, pool->reserved_bytes);
   ml_column_add(&film->spike, most_reserved - ml_min(most_reserved, pool->reserved_bytes));
   ml_column_add_change(&film->in_flight_changes, pool->inflight.bytes);
@@ -93,7 +93,8 @@ static ml_status play(camera *self, size_t position) {
 
 static ml_status play_all(camera *self) {
   const ml_track *track = self->replay->track;
-  add_moment(self, track->ops.count > 0 ? track->ops.items[0].time_ns : 0, 0);
+  if (track->ops.count > 0) self->start_ns = track->ops.items[0].time_ns;
+  add_moment(self, self->start_ns, 0);
   for (size_t position = 0; position < track->ops.count; position++) {
     const ml_op *op = &track->ops.items[position];
     if (ml_is_allocators_op(op))
@@ -105,7 +106,10 @@ static ml_status play_all(camera *self) {
 }
 
 ml_status ml_film_shoot(ml_replay *replay, bool has_map, ml_film *film) {
-  camera self = {replay, film, NULL, replay->summary.ooms, ml_replay_retries(replay)};
+  camera self = {.replay = replay,
+                 .film = film,
+                 .ooms = replay->summary.ooms,
+                 .retries = ml_replay_retries(replay)};
   replay->device.keeps_log = true;
   ml_status status = has_map ? ml_film_map_begin(replay, film, &self.map) : ML_OK;
   if (status == ML_OK) status = play_all(&self);

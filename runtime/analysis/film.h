@@ -11,7 +11,7 @@
 
 #define ML_FILM_COLUMNS(X)                                                                         \
   /* For each moment. */                                                                           \
-  X(time_changes)                                                                                  \
+  X(time_changes) /* since the first op */                                                         \
   X(reserved_changes)                                                                              \
   X(spike) /* how much more was reserved during the op */                                          \
   X(in_flight_changes)                                                                             \
