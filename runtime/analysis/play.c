@@ -2,10 +2,11 @@
 #include "analysis/replay.h"
 #include "core/clock.h"
 #include "core/error.h"
+#include "core/progress.h"
 #include "pool/inflight.h"
 #include "pool/policy/policy.h"
 
-enum { OPS_BETWEEN_INTERRUPTS = 1 << 16 };
+enum { OPS_BETWEEN_CHECKPOINTS = 1 << 12 };
 
 static ml_replay_queue *queue_of(const ml_replay *self, const ml_op *op) {
   return ml_replay_queue_of(self->pool->streams.items[op->stream].queue);
@@ -139,7 +140,11 @@ static ml_status advance(ml_replay *self, size_t end, ml_step *step) {
   while (position < end && ml_is_allocators_op(&ops[position])) position++;
   *step = (ml_step){.op = position, .is_past_end = position >= end};
   if (step->is_past_end) return ML_OK;
-  if (self->summary.ops % OPS_BETWEEN_INTERRUPTS == 0) ML_TRY(ml_check_interrupt());
+  if (self->summary.ops % OPS_BETWEEN_CHECKPOINTS == 0) {
+    ml_progress_update(ML_REPLAYING, position, end);
+    ML_TRY(ml_check_interrupt());
+  }
+  ml_pool_begin_event(self->pool, position + 1);
   ML_TRY(free_unclaimed(self));
 
   const ml_op *op = &ops[position];
@@ -161,9 +166,12 @@ ml_status ml_replay_step(ml_replay *replay, ml_step *step) {
 ml_status ml_replay_run_to(ml_replay *replay, uint64_t end) {
   ML_TRY(ml_finish("replay", ml_require(replay)));
   end = ml_min(end, replay->track->ops.count);
-  for (ml_step step = {0}; !step.is_past_end;)
-    ML_TRY(ml_finish("replay", advance(replay, end, &step)));
-  return ML_OK;
+  ml_status status = ML_OK;
+  ml_progress_begin(ML_REPLAYING, NULL);
+  for (ml_step step = {0}; !step.is_past_end && status == ML_OK;)
+    status = advance(replay, end, &step);
+  ml_progress_end();
+  return ml_finish("replay", status);
 }
 
 ml_status ml_replay_run(ml_replay *replay) {

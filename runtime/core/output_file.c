@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
+#include "core/progress.h"
 #include "memlab/clock.h"
 
 static ml_status fail_to_write(const char *path) {
@@ -33,7 +34,9 @@ static ml_status replace(const char *path, const struct stat *old, ml_file_write
   bool created = file != NULL;
   if (created && old) fchmod(fileno(file), old->st_mode & ACCESSPERMS);
 
+  ml_progress_begin(ML_WRITING, path);
   ml_status status = write_and_close(file, path, writer, context);
+  ml_progress_end();
   if (status == ML_OK && rename(temporary, path) != 0) status = fail_to_write(path);
   if (status != ML_OK && created) unlink(temporary);
   free(temporary);

@@ -5,6 +5,7 @@
 void ml_peaks_fold(ml_peak_tracker *tracker, ml_peaks now) {
   ml_peaks_lift(&tracker->since_reset, tracker->recent);
   ml_peaks_lift(&tracker->lifetime, tracker->recent);
+  ml_peaks_lift(&tracker->lap, tracker->recent);
   for (size_t i = 0; i < tracker->windows.count; i++)
     ml_peaks_lift(&tracker->windows.items[i].peaks, tracker->recent);
   tracker->recent = now;
@@ -13,6 +14,13 @@ void ml_peaks_fold(ml_peak_tracker *tracker, ml_peaks now) {
 void ml_peaks_reset(ml_peak_tracker *tracker, ml_peaks now) {
   ml_peaks_fold(tracker, now);
   tracker->since_reset = now;
+}
+
+ml_peaks ml_peaks_take_lap(ml_peak_tracker *tracker, ml_peaks now) {
+  ml_peaks_fold(tracker, now);
+  ml_peaks lap = tracker->lap;
+  tracker->lap = now;
+  return lap;
 }
 
 ml_status ml_peaks_open_window(ml_peak_tracker *tracker, ml_peaks now, ml_window *window) {

@@ -15,7 +15,7 @@ typedef struct ml_open_window {
 } ml_open_window;
 
 typedef struct ml_peak_tracker {
-  ml_peaks recent, since_reset, lifetime;
+  ml_peaks recent, since_reset, lifetime, lap;
   ML_ARRAY(ml_open_window) windows;
 } ml_peak_tracker;
 
@@ -28,6 +28,7 @@ static inline void ml_peaks_lift(ml_peaks *peaks, ml_peaks other) {
 /* `now` holds the gauges' present values. */
 void ml_peaks_fold(ml_peak_tracker *tracker, ml_peaks now);
 void ml_peaks_reset(ml_peak_tracker *tracker, ml_peaks now);
+ml_peaks ml_peaks_take_lap(ml_peak_tracker *tracker, ml_peaks now); /* And starts the next. */
 ml_status ml_peaks_open_window(ml_peak_tracker *tracker, ml_peaks now, ml_window *window);
 ml_status ml_peaks_close_window(ml_peak_tracker *tracker, ml_peaks now, ml_window window,
                                 ml_peaks *peaks);

@@ -47,6 +47,7 @@ ml_status ml_pool_create(const ml_pool_config *config, ml_pool **pool) {
       .wait = config->wait,
       .witness = config->witness,
       .owner = config->owner,
+      .history = {.due = ML_HISTORY_NEVER_DUE},
   };
   ml_status status = initialise(created, config);
   if (status == ML_OK)

@@ -9,6 +9,7 @@
 #include "backend/backend.h"
 #include "memlab/pool.h"
 #include "pool/arena.h"
+#include "pool/history.h"
 #include "pool/peaks.h"
 #include "pool/tags.h"
 
@@ -104,6 +105,7 @@ typedef struct ml_pool {
   ml_waiter *wait;
   ml_witness *witness;
   void *owner;
+  ml_pool_history history; /* Last, since it is large and mostly cold. */
 } ml_pool;
 
 /* A new pool has its default stream, number 0. Destroying one releases all that it holds. */
@@ -146,6 +148,16 @@ static inline ml_peaks ml_pool_gauges(const ml_pool *pool) {
   return (ml_peaks){.peak_active_bytes = pool->active_bytes,
                     .peak_reserved_bytes = pool->reserved_bytes,
                     .peak_requested_bytes = pool->requested_bytes};
+}
+
+/* The owner calls one of these before each event, for the history. Numbers only rise. */
+static inline void ml_pool_begin_event(ml_pool *pool, uint64_t event) {
+  if (__builtin_expect(event >= pool->history.due, false)) ml_history_advance(pool, event);
+  pool->history.event = event;
+}
+
+static inline void ml_pool_begin_next_event(ml_pool *pool) {
+  ml_pool_begin_event(pool, pool->history.event + 1);
 }
 
 /* A request can take one record for a new segment, one for a cut and one for a spent record. */

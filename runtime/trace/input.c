@@ -13,6 +13,7 @@
 
 #include "core/clock.h"
 #include "core/error.h"
+#include "core/progress.h"
 
 enum { READ_SIZE = 128 * 1024 };
 
@@ -22,7 +23,9 @@ static ml_status fail_in_system(const ml_input *input) {
 
 static ml_status adopt_descriptor(ml_input *input, int descriptor) {
   struct stat about;
-  if (fstat(descriptor, &about) == 0 && S_ISDIR(about.st_mode))
+  if (fstat(descriptor, &about) != 0) return fail_in_system(input);
+  if (S_ISREG(about.st_mode)) input->file_size = (uint64_t)about.st_size;
+  if (S_ISDIR(about.st_mode))
     return ml_fail(ML_BAD_INPUT, "%s: it is a folder; name a recording inside it", input->name);
   input->file = gzdopen(descriptor, "rb");
   return input->file ? ML_OK : ml_fail_no_host_memory();
@@ -31,6 +34,7 @@ static ml_status adopt_descriptor(ml_input *input, int descriptor) {
 ml_status ml_input_open(const char *path, ml_input *input) {
   bool is_standard = strcmp(path, "-") == 0;
   *input = (ml_input){.name = is_standard ? "standard input" : path};
+  ml_progress_begin(ML_LOADING, input->name);
   ML_TRY(ml_array_reserve(&input->buffer, READ_SIZE));
   input->next = input->end = input->buffer.items;
 
@@ -46,6 +50,7 @@ ml_status ml_input_open(const char *path, ml_input *input) {
 void ml_input_close(ml_input *input) {
   if (input->file) gzclose(input->file);
   free(input->buffer.items);
+  ml_progress_end();
 }
 
 static uint64_t end_offset(const ml_input *input) {
@@ -72,6 +77,11 @@ static void drop_taken_bytes(ml_input *input) {
   input->end = input->next + input->buffer.count;
 }
 
+static void report_progress(const ml_input *input) {
+  uint64_t done = input->file_size ? (uint64_t)gzoffset(input->file) : end_offset(input);
+  ml_progress_update(ML_LOADING, done, input->file_size);
+}
+
 static ml_status read_more(ml_input *input) {
   ML_TRY(ml_array_reserve(&input->buffer, READ_SIZE));
   int count = gzread(input->file, input->buffer.items + input->buffer.count, READ_SIZE);
@@ -80,7 +90,9 @@ static ml_status read_more(ml_input *input) {
   input->next = input->buffer.items;
   input->end = input->next + input->buffer.count;
   ML_TRY(ml_check_interrupt()); /* First, since the signal may have made the read fail. */
-  return check_stream(input);
+  ML_TRY(check_stream(input));
+  report_progress(input);
+  return ML_OK;
 }
 
 ml_status ml_input_fill(ml_input *input, size_t count) {

@@ -14,7 +14,8 @@ typedef struct ml_input {
   struct gzFile_s *file;
   ML_ARRAY(unsigned char) buffer;
   uint64_t buffer_offset;
-  bool is_drained; /* The file has nothing past `end`. */
+  uint64_t file_size; /* 0 unless it is a regular file. */
+  bool is_drained;    /* The file has nothing past `end`. */
 } ml_input;
 
 /* The path "-" is standard input. Close it even if this fails. */

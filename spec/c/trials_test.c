@@ -1,4 +1,4 @@
-/* Trials, the demand of a track and the census of a replay. */
+/* Trials, the demand of a track, the census of a replay, and progress. */
 #include "trace_files.h"
 
 enum { TRIALS = 100 };
@@ -102,4 +102,38 @@ TEST(a_census_is_of_the_ops_before_a_position) {
   assert_int_equal(holder.worst_op, 3);
   assert_int_equal(ml_replay_census(replay, 7, NULL, NULL, &census), ML_INVALID_ARGUMENT);
   ml_replay_destroy(replay);
+}
+
+typedef struct news {
+  ml_progress reports[8];
+  size_t count;
+} news;
+
+static void keep_report(const ml_progress *progress, void *context) {
+  news *heard = context;
+  assert_in_range(heard->count, 0, 7);
+  heard->reports[heard->count++] = *progress;
+}
+
+TEST(only_the_calling_threads_work_is_reported_from_its_start_to_its_end) {
+  news heard = {0};
+  ml_set_progress_handler(keep_report, &heard);
+  ml_trials *trials = trials_of_island(ML_TO_LAST_OP);
+  add_capacities(trials);
+  assert_ok(ml_trials_start(trials, 1));
+  next_summary(trials);
+  ml_trials_destroy(trials);
+  ml_trace *missing;
+  assert_int_equal(ml_trace_load("missing", &missing), ML_SYSTEM_ERROR);
+  ml_set_progress_handler(NULL, NULL);
+
+  assert_int_equal(heard.count, 5);
+  for (size_t i = 0; i < heard.count; i++) {
+    assert_int_equal(heard.reports[i].activity, ML_LOADING);
+    assert_int_equal(heard.reports[i].is_over, i == 2 || i == 4);
+  }
+  assert_int_equal(heard.reports[0].done, 0);
+  assert_int_equal(heard.reports[1].done, strlen(ISLAND));
+  assert_int_equal(heard.reports[1].total, strlen(ISLAND));
+  assert_string_equal(heard.reports[4].name, "missing");
 }

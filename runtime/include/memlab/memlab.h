@@ -26,6 +26,7 @@
 #include "memlab/policy.h"
 #include "memlab/pool.h"
 #include "memlab/profiler.h"
+#include "memlab/progress.h"
 #include "memlab/replay.h"
 #include "memlab/scope.h"
 #include "memlab/staging.h"

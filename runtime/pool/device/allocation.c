@@ -27,6 +27,7 @@ static ml_status prepare(ml_slot *slot, uint64_t bytes, ml_alloc_options options
 static ml_status submit(ml_slot *slot, ml_request request, const int *file, ml_block *block) {
   const ml_observer *observer = ml_find_observer();
   if (observer) observer->requesting(slot);
+  ml_pool_begin_next_event(slot->pool);
   ml_index index = ML_NONE;
   ml_status status = file ? ml_pool_adopt(slot->pool, *file, request, &index)
                           : ml_pool_alloc(slot->pool, request, &index);
@@ -56,6 +57,7 @@ ml_status ml_alloc_sized(ml_device device, uint64_t bytes, const ml_alloc_option
 static ml_status free_index(ml_slot *slot, ml_index index) {
   uint64_t bytes = ml_pool_record(slot->pool, index)->held.requested;
   ML_NOTIFY(freeing, slot, index);
+  ml_pool_begin_next_event(slot->pool);
   ml_status status = ml_pool_free(slot->pool, index);
   if (ml_pool_record(slot->pool, index)->state != ML_LIVE) ml_bank_subtract(slot->bank, bytes);
   return status;
@@ -118,6 +120,7 @@ ml_status ml_record_stream(ml_device device, ml_block block, ml_stream stream) {
 }
 
 static ml_status release_cached(ml_slot *slot, uint64_t *bytes) {
+  ml_pool_begin_next_event(slot->pool);
   ML_TRY(ml_pool_release_cached(slot->pool, bytes));
   ML_NOTIFY(emptied_cache, slot);
   return ml_backend_report(slot->pool->backend);
@@ -168,6 +171,7 @@ static ml_status drop(ml_slot *slot, ml_block mapping) {
     return ml_fail(ML_INVALID_BLOCK, "that is a pool block, not an adopted mapping: free it");
   ml_bank_subtract(slot->bank, record->size);
   ML_NOTIFY(freeing, slot, index);
+  ml_pool_begin_next_event(slot->pool);
   ml_pool_drop(slot->pool, index);
   return ml_backend_report(slot->pool->backend);
 }

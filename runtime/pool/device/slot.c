@@ -120,6 +120,7 @@ static ml_status create_pool(ml_slot *slot, ml_device_config *config) {
   ML_TRY(ml_backend_open(config, &pool.backend));
   pool.device_bytes = config->capacity;
   ml_status status = ml_pool_create(&pool, &slot->pool);
+  if (status == ML_OK) ml_history_start(slot->pool);
   if (status != ML_OK) ML_FINALLY(status, pool.backend->ops->close(pool.backend));
   return status;
 }

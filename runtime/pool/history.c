@@ -1,0 +1,50 @@
+#include "pool/history.h"
+
+#include "pool/pool.h"
+
+static ml_period joined(ml_period a, ml_period b) {
+  return (ml_period){ml_max(a.requested_bytes, b.requested_bytes),
+                     ml_max(a.reserved_bytes, b.reserved_bytes), a.failures + b.failures};
+}
+
+static void halve(ml_pool_history *history) {
+  ml_period *periods = history->periods;
+  for (size_t i = 0; i < ML_HISTORY_PERIODS; i++)
+    periods[i] =
+        2 * i < ML_HISTORY_PERIODS ? joined(periods[2 * i], periods[2 * i + 1]) : (ml_period){0};
+  history->shift++;
+}
+
+void ml_history_start(ml_pool *pool) {
+  if (pool->history.event == 0) pool->history.due = 1;
+}
+
+void ml_history_settle(ml_pool *pool) {
+  ml_pool_history *history = &pool->history;
+  ml_peaks peaks = ml_peaks_take_lap(&pool->peaks, ml_pool_gauges(pool));
+  if (peaks.peak_requested_bytes == history->inherited.peak_requested_bytes)
+    peaks.peak_requested_bytes = pool->requested_bytes;
+  if (peaks.peak_reserved_bytes == history->inherited.peak_reserved_bytes)
+    peaks.peak_reserved_bytes = pool->reserved_bytes;
+  history->inherited = (ml_peaks){0};
+
+  ml_period *latest = &history->periods[history->event >> history->shift];
+  *latest = joined(*latest, (ml_period){peaks.peak_requested_bytes, peaks.peak_reserved_bytes,
+                                        pool->num_oom - history->failures});
+  history->failures = pool->num_oom;
+}
+
+void ml_history_advance(ml_pool *pool, uint64_t event) {
+  ml_pool_history *history = &pool->history;
+  ml_history_settle(pool);
+  while (event >> history->shift >= ML_HISTORY_PERIODS) halve(history);
+
+  /* Events that the owner skips change nothing. */
+  uint64_t latest = history->event >> history->shift, next = event >> history->shift;
+  for (uint64_t skipped = latest + 1; skipped << history->shift < event; skipped++)
+    history->periods[skipped] = (ml_period){pool->requested_bytes, pool->reserved_bytes, 0};
+
+  /* A period's first event is settled alone, so that the peak before it is not counted twice. */
+  if (next > latest) history->inherited = ml_pool_gauges(pool);
+  history->due = next > latest ? event + 1 : (next + 1) << history->shift;
+}

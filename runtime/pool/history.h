@@ -1,0 +1,39 @@
+/* The requested and reserved bytes over a pool's whole life, in constant space.
+ *
+ * Its owner numbers the events from 1, and event 0 is the start. Each *period* has the peaks of a
+ * run of events. When the periods run out they merge in pairs, so no peak is ever lost. The peak
+ * tracker does the watching, and so most events cost the history one comparison. */
+#ifndef ML_POOL_HISTORY_H
+#define ML_POOL_HISTORY_H
+
+#include "memlab/telemetry.h"
+
+enum { ML_HISTORY_PERIODS = 512 };
+
+typedef struct ml_pool ml_pool;
+
+typedef struct ml_period {
+  uint64_t requested_bytes, reserved_bytes, failures;
+} ml_period;
+
+typedef struct ml_pool_history {
+  uint64_t event;     /* The latest to have begun. */
+  uint64_t due;       /* The next that must not begin until the periods are up to date. */
+  uint64_t failures;  /* Those that the periods have. */
+  unsigned shift;     /* Event n is in period n >> shift. */
+  ml_peaks inherited; /* During a period's first event, what the one before left. Otherwise 0. */
+  ml_period periods[ML_HISTORY_PERIODS];
+} ml_pool_history;
+
+/* A new pool keeps none, so that a search's many short replays do not pay for it. Starting one has
+ * no effect after the first event. */
+#define ML_HISTORY_NEVER_DUE UINT64_MAX
+void ml_history_start(ml_pool *pool);
+
+/* Brings the periods up to date, as a reader must. The history must have been started. */
+void ml_history_settle(ml_pool *pool);
+
+/* The slow part of ml_pool_begin_event. */
+void ml_history_advance(ml_pool *pool, uint64_t event);
+
+#endif
