@@ -15,9 +15,24 @@ typedef struct mlua_embedded_module {
 /* Written by embed/embed.lua. Ends with a null name. */
 extern const mlua_embedded_module mlua_embedded_modules[];
 
-/* The modules memlab.process, memlab.workers and memlab.editor. */
+/* The modules memlab.process, memlab.workers, memlab.editor, memlab.terminal and memlab.meter. */
 int mlua_open_process(lua_State *L);
 int mlua_open_workers(lua_State *L);
 int mlua_open_editor(lua_State *L);
+int mlua_open_terminal(lua_State *L);
+int mlua_open_meter(lua_State *L);
+
+/* The terminal's width, or else $COLUMNS, or else 80. */
+int mlua_terminal_columns(int descriptor);
+bool mlua_terminal_has_unicode(void);
+
+/* Shows the progress of this thread's long calls from now on, if standard error is a terminal. */
+void mlua_start_progress(void);
+
+/* The first two need a common lock. Closing erases the line for good, and is safe in a signal
+ * handler. */
+void mlua_status_line_draw(const char *text);
+void mlua_status_line_erase(void);
+void mlua_status_line_close(void);
 
 #endif

@@ -40,6 +40,8 @@ static void preload_modules(lua_State *L) {
                                     {"memlab.process", mlua_open_process},
                                     {"memlab.workers", mlua_open_workers},
                                     {"memlab.editor", mlua_open_editor},
+                                    {"memlab.terminal", mlua_open_terminal},
+                                    {"memlab.meter", mlua_open_meter},
                                     {0}};
   push_copy_of_globals(L);
   luaL_findtable(L, LUA_GLOBALSINDEX, "package.preload", 0);
@@ -76,6 +78,7 @@ int main(int argc, char **argv) {
   /* If it is closed, the next file opened would take its place and get its messages. */
   if (fcntl(STDERR_FILENO, F_GETFD) < 0) dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
   signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails as any other does. */
+  mlua_start_progress();
   lua_State *L = luaL_newstate();
   if (!L) {
     fputs("memlab: not enough memory to start Lua\n", stderr);

@@ -25,6 +25,7 @@ static void raise_interrupt(lua_State *L, lua_Debug *frame) {
 static void exit_interrupted(int signal_number) {
   (void)signal_number;
   static const char message[] = "memlab: interrupted\n";
+  mlua_status_line_close();
   ssize_t ignored = write(STDERR_FILENO, message, sizeof message - 1);
   (void)ignored;
   _exit(MLUA_EXIT_INTERRUPTED);

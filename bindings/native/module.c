@@ -30,6 +30,7 @@ int mlua_open_native(lua_State *L) {
   mlua_add_film(L);
   mlua_add_growth(L);
   mlua_add_shrink(L);
+  mlua_add_pictures(L);
   mlua_add_policy(L);
   mlua_add_files(L);
   mlua_add_text(L);

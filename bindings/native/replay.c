@@ -1,4 +1,5 @@
 /* Replay objects. One keeps its trace alive through its environment. */
+#include "analysis/replay.h"
 #include "native/binding.h"
 #include "native/policy.h"
 
@@ -65,8 +66,10 @@ static int simulate(lua_State *L) {
 
 /* The event's index, its block's address, and whether it failed; nothing past the end. */
 static int step(lua_State *L) {
+  ml_replay *replay = mlua_check_replay(L);
+  ml_history_start(replay->pool); /* The caller may want a timeline at any step. */
   ml_step played;
-  mlua_check(L, ml_replay_step(mlua_check_replay(L), &played));
+  mlua_check(L, ml_replay_step(replay, &played));
   if (played.is_past_end) return 0;
   lua_pushnumber(L, (double)played.op + 1);
   lua_pushnumber(L, (double)played.address);

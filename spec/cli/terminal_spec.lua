@@ -1,58 +1,18 @@
 -- The prompt on a real pseudo-terminal, which tmux provides and renders.
 require "spec.support.text"
-local shell = require "spec.support.shell"
-local system = require "system"
+local terminal = require "spec.support.terminal"
 
-local PATIENCE_SECONDS = 60
+local start, expect, tmux = terminal.start, terminal.expect, terminal.tmux
+local press, type_in, enter = terminal.press, terminal.type_in, terminal.enter
 
 describe("the prompt, on a terminal", function()
   local folder
 
-  local function tmux(arguments)
-    local result = folder:run("LC_ALL=C.UTF-8 tmux -u -f /dev/null -S tmux.sock " .. arguments)
-    assert(result.status == 0, result.stderr)
-    return result.stdout
-  end
-
-  -- Waits until the screen's text ends with the given text.
-  local function expect(ending)
-    local deadline, screen = system.monotime() + PATIENCE_SECONDS
-    repeat
-      screen = tmux("capture-pane -p -J"):gsub(" +\n", "\n"):gsub("%s+$", "")
-      if screen:sub(-#ending) == ending then
-        return screen
-      end
-      system.sleep(0.02)
-    until system.monotime() > deadline
-    error(("the screen never ended with\n%s\nbut is\n%s"):format(ending, screen))
-  end
-
-  local function press(keys)
-    tmux("send-keys " .. keys)
-  end
-
-  local function type_in(text)
-    tmux("send-keys -l " .. shell.quote(text))
-  end
-
-  local function enter(text)
-    type_in(text)
-    press "Enter"
-  end
-
-  local function start(command)
-    local line = "trap : INT; MEMLAB_HISTORY=history " .. command .. "; echo status $?; exec cat"
-    tmux("new-session -d -x 120 -y 60 sh -c " .. shell.quote(line))
-  end
-
   before_each(function()
-    folder = shell.folder()
+    folder = terminal.open()
   end)
 
-  after_each(function()
-    folder:run "tmux -S tmux.sock kill-server"
-    folder:remove()
-  end)
+  after_each(terminal.close)
 
   describe("of memlab repl", function()
     before_each(function()

@@ -27,6 +27,9 @@ local report = {}
 ---@field bounce table<string, memlab.BounceStats> The pools that were used, by policy.
 ---@field error { kind: string, message: string }? In `--json`, if the script failed.
 
+---@class memlab.Session
+---@field on_device_report? fun(device: memlab.Device, made: memlab.DeviceReport) While it is open.
+
 ---@param device memlab.Device
 ---@return integer
 local function managed_bytes(device)
@@ -44,7 +47,7 @@ end
 function report.of_device(session, device, is_closing)
   local chosen = device:settings()
   local has_managed = session.has_managed_memory and chosen.managed_memory ~= false or nil
-  return {
+  local made = {
     name = chosen.name,
     backend = chosen.backend,
     policy = chosen.policy,
@@ -59,6 +62,10 @@ function report.of_device(session, device, is_closing)
     managed_stats = has_managed and native.internal.managed.managed_stats(device),
     managed_bytes = has_managed and managed_bytes(device),
   }
+  if session.on_device_report then
+    session.on_device_report(device, made)
+  end
+  return made
 end
 
 ---@param session memlab.Session

@@ -1,6 +1,7 @@
 -- Replays of one track under many settings, on all cores.
 local errors = require "memlab.errors"
 local native = require "memlab.native"
+local progress = require "memlab.progress"
 
 local internal = native.internal.trials
 
@@ -53,9 +54,11 @@ return function(trace, track, each_settings, options)
     internal.close(trials)
   end, function()
     local outcomes = {}
+    progress.expect_runs(#each_settings)
     for outcome in internal.next, trials do
       outcome.fits = outcome.ooms == 0
       outcomes[#outcomes + 1] = outcome
+      progress.finish_run()
       if options.on_outcome then
         options.on_outcome(#outcomes, outcome)
       end

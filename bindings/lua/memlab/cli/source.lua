@@ -7,6 +7,7 @@ local ml = require "memlab"
 local native = require "memlab.native"
 local params = require "memlab.params"
 local process = require "memlab.process"
+local progress = require "memlab.progress"
 local scripts = require "memlab.analysis.scripts"
 local setup = require "memlab.cli.setup"
 local status = require "memlab.cli.status"
@@ -52,7 +53,7 @@ end
 ---@param ... any
 ---@return any
 function source.attempt(fn, ...)
-  local succeeded, result = pcall(fn, ...)
+  local succeeded, result = pcall(progress.during, "", fn, ...)
   if succeeded then
     return result
   elseif process.take_interrupt() then
@@ -121,8 +122,16 @@ local function record_script(path, overrides)
   experiment.search_folder "."
   local session = experiment.new_session { params = overrides }
   process.divert_stdout(true)
-  local trace, succeeded, problem =
-    ml.trace.record(pcall, experiment.run_in, session, script, path, {})
+  local trace, succeeded, problem = progress.during(
+    "running " .. path,
+    ml.trace.record,
+    pcall,
+    experiment.run_in,
+    session,
+    script,
+    path,
+    {}
+  )
   process.divert_stdout(false)
   local undeclared = succeeded and params.undeclared_override(session)
   if undeclared then

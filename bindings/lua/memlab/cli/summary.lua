@@ -112,8 +112,9 @@ end
 
 ---@param report memlab.Report
 ---@param result_order string[]
+---@param pictures table<memlab.DeviceReport, string?>
 ---@return string
-return function(report, result_order)
+return function(report, result_order, pictures)
   local sections = {}
   local function add(heading, body)
     sections[#sections + 1] = body and heading .. "\n" .. body .. "\n" or nil
@@ -124,6 +125,7 @@ return function(report, result_order)
     add("Held at the peak of requested bytes", text.tags(device.tags, "bytes_at_peak"))
     add(device.closed and "Live when closed" or "Still live", text.tags(device.tags, "bytes"))
     add("Managed memory", managed_table(device))
+    sections[#sections + 1] = pictures[device] and pictures[device] .. "\n"
   end
   for _, policy in ipairs(tables.sorted_keys(report.bounce)) do
     add(("Bounce pool (%s)"):format(policy), figure_table(report.bounce[policy], BOUNCE))

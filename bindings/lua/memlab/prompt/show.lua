@@ -1,4 +1,5 @@
 -- The values of a statement, as the prompt shows them.
+local describe_answer = require "memlab.prompt.answers"
 local ml = require "memlab"
 local pretty = require "memlab.pretty"
 local text = require "memlab.text"
@@ -52,6 +53,7 @@ return function(source, ...)
     local note = text.with_unit(name, value)
     shown[position] = type(value) == "string" and text.printable_lines(value)
       or describe_block(value)
+      or describe_answer(source, value)
       or pretty(value, name) .. (note and " -- " .. note or "")
   end
   return table.concat(shown, "\t")

@@ -1,5 +1,6 @@
 local commands = require "memlab.trace.commands"
 local describe_event = require "memlab.cli.events"
+local draw = require "memlab.pictures.draw"
 local errors = require "memlab.errors"
 local flags = require "memlab.cli.flags"
 local ml = require "memlab"
@@ -82,6 +83,17 @@ local function summary(result, recorded)
   return table.concat(sections, "\n\n") .. "\n"
 end
 
+---@param trace memlab.Trace
+---@param track integer
+---@param given table<string, any>
+---@param result memlab.ReplayResult
+---@return string?
+local function pictures(trace, track, given, result)
+  local chosen = commands.pool_settings("replay", { from_empty = given.from_empty }, "from_empty")
+  chosen.options = result.options
+  return draw.job_at_worst { trace = trace, track = track, settings = chosen }
+end
+
 ---The first replay only warms the machine up.
 ---@param trace memlab.Trace
 ---@param track integer
@@ -160,7 +172,8 @@ return function(words)
   if given.json then
     source.print_json(result)
   elseif given.steps ~= "-" then
-    io.stdout:write(summary(result, recorded))
+    local drawn = source.attempt(pictures, trace, track, given, result)
+    io.stdout:write(summary(result, recorded), drawn and "\n" .. drawn .. "\n" or "")
   end
   return result.ooms > 0 and status.NO or status.YES
 end

@@ -44,6 +44,26 @@ local function attempt(fn, ...)
   return nil, { kind = "error", message = tostring(result) }
 end
 
+---A script may try hundreds of devices in turn.
+local CLOSED_DEVICES_DRAWN = 8
+
+---@type table<memlab.DeviceReport, string?>
+local pictures = {}
+
+---Has each device drawn as its figures are taken, since it may be closed by the end.
+---@param session memlab.Session
+local function draw_devices(session)
+  local closed_count = 0
+  function session.on_device_report(device, made)
+    local was_used = made.lifetime_peaks.peak_requested_bytes + made.stats.num_oom > 0
+    closed_count = closed_count + (was_used and made.closed and 1 or 0)
+    if was_used and not (made.closed and closed_count > CLOSED_DEVICES_DRAWN) then
+      local when = made.closed and "when closed" or "at the end"
+      pictures[made] = require("memlab.pictures.draw").device(device, when)
+    end
+  end
+end
+
 ---@param session memlab.Session
 ---@param given table<string, any>
 ---@param failure memlab.Failure?
@@ -61,7 +81,7 @@ local function print_report(session, given, failure)
     native.internal.print_json(tables.copy(outcome or {}, { error = failure }), tables.sorted_keys)
     process.divert_stdout(true)
   elseif outcome then
-    io.stdout:write(require "memlab.cli.summary"(outcome, session.result_order))
+    io.stdout:write(require "memlab.cli.summary"(outcome, session.result_order, pictures))
   end
   return failure
 end
@@ -150,6 +170,9 @@ return function(words)
   end ---@cast script function
   experiment.search_folder "."
   process.divert_stdout(given.json)
+  if not given.json then
+    draw_devices(session)
+  end
   if given.interactive then
     jit.off() -- So that Ctrl-C can always reach the prompt.
   end
