@@ -2,6 +2,7 @@
 local errors = require "memlab.errors"
 local json = require "memlab.json"
 local native = require "memlab.native"
+local progress = require "memlab.progress"
 local scripts = require "memlab.analysis.scripts"
 local sessions = require "memlab.session"
 local tables = require "memlab.tables"
@@ -139,6 +140,7 @@ function reruns.try(runs, threads, on_outcome)
       workers.stop(worker)
     end
   end, function()
+    progress.expect_runs(#runs)
     for _ = 1, #runs do
       while #running < threads and begun < #runs do
         begun = begun + 1
@@ -150,6 +152,7 @@ function reruns.try(runs, threads, on_outcome)
       local position, outcome = positions[running[ready]], hear(running[ready])
       table.remove(running, ready)
       outcomes[position] = outcome
+      progress.finish_run()
       if on_outcome then
         on_outcome(position, outcome)
       end

@@ -7,6 +7,7 @@ local journals = require "memlab.analysis.sweep.journal"
 local native = require "memlab.native"
 local points = require "memlab.analysis.sweep.points"
 local read_grid = require "memlab.analysis.sweep.grid"
+local progress = require "memlab.progress"
 local runners = require "memlab.analysis.sweep.runner"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
@@ -123,7 +124,7 @@ local function run(grid, given, runner, all)
       of_scripts[#of_scripts + 1] = workload.is_script and point or nil
     end
   end
-  runner:recall(all)
+  progress.expect_runs(#runner:recall(all))
   for _, list in ipairs(recordings) do
     runner:run_recording(list)
   end

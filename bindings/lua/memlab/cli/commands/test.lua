@@ -2,6 +2,7 @@
 local errors = require "memlab.errors"
 local experiment = require "memlab.experiment"
 local flags = require "memlab.cli.flags"
+local meter = require "memlab.meter"
 local process = require "memlab.process"
 local setup = require "memlab.cli.setup"
 local status = require "memlab.cli.status"
@@ -110,6 +111,7 @@ return function(words)
   local ours, busteds = split_words(words)
   local given = flags.parse(parser(), ours)
   setup.start_session(given, { finds_config = false, keeps_history = false })
+  meter.disable() -- The line would erase busted's dots.
   local is_installed, compatibility = pcall(require, "busted.compatibility")
   if not is_installed then
     errors.usage "`memlab test` needs busted for Lua 5.1: install the package lua-busted"
