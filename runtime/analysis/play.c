@@ -8,6 +8,9 @@
 
 enum { OPS_BETWEEN_CHECKPOINTS = 1 << 12 };
 
+/* As calls, these would add 4% to a replay's instructions. */
+#define PART_OF_THE_LOOP __attribute__((always_inline)) static inline
+
 static ml_replay_queue *queue_of(const ml_replay *self, const ml_op *op) {
   return ml_replay_queue_of(self->pool->streams.items[op->stream].queue);
 }
@@ -112,7 +115,7 @@ void ml_replay_look_ahead(ml_replay *self) {
   self->next_completion = next;
 }
 
-static ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
+PART_OF_THE_LOOP ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
   uint64_t released;
   switch (op->kind) {
   case ML_OP_ALLOC:
@@ -133,17 +136,19 @@ static ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
   return ML_OK;
 }
 
+__attribute__((noinline)) static ml_status checkpoint(size_t position, size_t end) {
+  ml_progress_update(ML_REPLAYING, position, end);
+  return ml_check_interrupt();
+}
+
 /* The allocator's ops come just before the request that caused them. */
-static ml_status advance(ml_replay *self, size_t end, ml_step *step) {
+PART_OF_THE_LOOP ml_status advance(ml_replay *self, size_t end, ml_step *step) {
   const ml_op *ops = self->track->ops.items;
   size_t position = self->next_op;
   while (position < end && ml_is_allocators_op(&ops[position])) position++;
   *step = (ml_step){.op = position, .is_past_end = position >= end};
   if (step->is_past_end) return ML_OK;
-  if (self->summary.ops % OPS_BETWEEN_CHECKPOINTS == 0) {
-    ml_progress_update(ML_REPLAYING, position, end);
-    ML_TRY(ml_check_interrupt());
-  }
+  if (self->summary.ops % OPS_BETWEEN_CHECKPOINTS == 0) ML_TRY(checkpoint(position, end));
   ml_pool_begin_event(self->pool, position + 1);
   ML_TRY(free_unclaimed(self));
 

@@ -112,7 +112,8 @@ end
 ---@param job memlab.Playable
 ---@return string?
 function draw.job_at_worst(job)
-  local style, instant = canvas.style(), nil
+  local style = canvas.style()
+  local instant ---@type memlab.Instant
   local chart = draw.replayed(job, nil, function(replay)
     instant = draw.worst_instant(replay)
     return draw.timeline(replay, style, instant.event)
