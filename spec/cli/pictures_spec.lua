@@ -93,6 +93,11 @@ describe("a timeline", function()
     assert.contains(picture, "capacity")
     assert.contains(picture, "X 1 failed request")
 
+    local refused = ml.device { policy = "direct", capacity = "1GiB" }
+    refused:alloc "300MiB"
+    refused:try_alloc "1GiB"
+    assert.contains(refused:timeline(), "capacity")
+
     local limited = ml.device { policy = "direct", capacity = "80GiB", limit = "1GiB" }
     limited:alloc "1GiB"
     assert.contains(limited:timeline(), " limit")

@@ -8,7 +8,7 @@ local marks, size = canvas.marks, native.api.format_size
 local HEIGHT = 8
 
 ---A ceiling that is further above the peak than this would flatten the chart.
-local NEAR = 1.5
+local NEAR, NEAR_AFTER_FAILURE = 1.5, 4
 
 ---With less room for the chart, it does without its scale.
 local LEAST_COLUMNS = 24
@@ -142,7 +142,8 @@ return function(history, style, ceiling, moment)
   if peak == 0 and whole.failures == 0 then
     return nil
   end
-  local is_near = ceiling and ceiling.bytes >= peak and (ceiling.bytes <= NEAR * peak or peak == 0)
+  local reach = peak * (whole.failures > 0 and NEAR_AFTER_FAILURE or NEAR)
+  local is_near = ceiling and ceiling.bytes >= peak and (ceiling.bytes <= reach or peak == 0)
   ceiling = is_near and ceiling or nil
   local top = math.max(ceiling and ceiling.bytes or peak, 1)
 
