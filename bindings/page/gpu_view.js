@@ -38,7 +38,7 @@ function figuresAt(film, moment, hasTimes) {
  */
 function shortcuts({ explanation }, film, choose) {
   const all = [0, film.last];
-  const failure = () => choose(explanation.event?.index ?? 0);
+  const failure = () => choose(explanation.moment);
   const mostReserved = () => {
     const peak = film.reserved[highestMoment(film.reserved, all)];
     const then = film.requested.map((bytes, moment) =>
@@ -62,7 +62,7 @@ export async function gpuView(page, gpu) {
     unpackFilm(gpu.film),
     Promise.all(gpu.overlays.map(unpackGauges)),
   ]);
-  let layout = layoutAt(film, gpu.explanation.event?.index ?? 0);
+  let layout = layoutAt(film, gpu.explanation.moment);
   const timeline = new Timeline(gpu, film, overlays, choose);
   const map = new AddressMap(film, timeline.hasTimes);
   const flame = new Flame(film, showHolders);

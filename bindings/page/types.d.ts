@@ -19,19 +19,18 @@ interface Row {
 
 interface Explanation {
   verdict: "fits" | "fragmented" | "full";
-  index: number;
+  headline: string;
+  moment: number;
   policy: string;
   options: string;
   event?: { index: number };
   origin?: { name: string; tag?: string; site?: object };
-  request_bytes?: number;
   usable_bytes?: number;
   reserved_bytes: number;
   breakdown: Record<string, number>;
-  short_bytes?: number;
-  lower_bound_bytes: number;
-  ends_at_failure: boolean;
-  settings_tried: number;
+  parts: [key: string, name: string][];
+  lack_of_cure: string;
+  cures_heading: string;
   cures: Row[];
   baseline?: Row;
   notes: string[];

@@ -1,36 +1,12 @@
 // What `explain` says, at the top of the page.
 import { button, el, note, table } from "./dom.js";
-import { count, size, whole } from "./format.js";
-
-/** @type {Record<string, string>} */
-const PARTS = {
-  requested: "requested",
-  rounding: "rounding and slack",
-  in_flight: "in flight",
-  free_in_used_segments: "free inside partly used segments",
-  idle_elsewhere: "idle on another stream or in another pool",
-  releasable: "releasable",
-};
+import { size, whole } from "./format.js";
 
 /** @param {Explanation} result */
-function headline({ verdict, breakdown, usable_bytes: usable = 0, ...result }) {
-  const live = size(breakdown.requested);
-  if (verdict === "fits") {
-    const room = usable ? ` of ${size(usable)}` : "";
-    return `Fits: it reserved at most ${size(result.reserved_bytes)}${room}, with ${live} live.`;
-  }
-  const asked = size(result.request_bytes ?? 0);
-  const failed = `${result.event ? `a request for ${asked}` : `${asked} of older blocks`} failed`;
-  if (verdict === "full") return `Full: ${failed}, with ${live} of ${size(usable)} live.`;
-  const idle = size(usable - breakdown.requested);
-  return `Fragmented: ${failed}, though ${idle} of ${size(usable)} held nothing live.`;
-}
-
-/** @param {Explanation} result */
-function circumstances({ event, origin, index, policy, options }) {
+function circumstances({ event, origin, policy, options }) {
   const from = origin?.tag || origin?.site ? `: ${origin.name}` : "";
-  const when = event ? `event ${whole(event.index)}${from}` : "at the start";
-  return `GPU ${index}, ${when}. The policy is ${policy}${options ? `, with ${options}` : ""}.`;
+  const when = event ? `Event ${whole(event.index)}${from}` : "At the start";
+  return `${when}. The policy is ${policy}${options ? `, with ${options}` : ""}.`;
 }
 
 /**
@@ -51,8 +27,7 @@ export function pasteable(line, id) {
 const costOf = (row) => [whole(row.driver_allocs + row.driver_frees), whole(row.retries)];
 
 /** @param {Explanation} result */
-function remedies({ cures, baseline, verdict, ends_at_failure: endsAtFailure }) {
-  const effect = endsAtFailure ? "get past the request" : "run it to its end";
+function remedies({ cures, cures_heading: title, baseline }) {
   const rows = cures.map((row, position) => [
     pasteable(row.line, `copy-${position}`),
     size(row.peak_reserved_bytes),
@@ -63,23 +38,15 @@ function remedies({ cures, baseline, verdict, ends_at_failure: endsAtFailure }) 
     const peak = baseline.fits ? size(baseline.peak_reserved_bytes) : "fail";
     rows.push(["its own settings, from the same start", peak, "", ...costOf(baseline)]);
   }
-  const title = `These ${verdict === "fits" ? "lower the peak" : effect} (each was replayed)`;
   return table("lrrrr", [title, "peak", "to spare", "driver calls", "retries"], rows);
 }
 
 /** @param {Explanation} result */
-function lackOfCure({ verdict, short_bytes: short, usable_bytes: usable = 0, ...result }) {
-  const amount = `${size(short ?? 0)} (${whole(short ?? 0)} bytes)`;
-  if (verdict === "full" || result.lower_bound_bytes > usable)
-    return `No setting can help: the live requests alone need at least ${amount} more.`;
-  const tried = count(result.settings_tried, "setting");
-  return `Nothing helps, of the ${tried} tried.${short ? ` It runs with ${amount} more.` : ""}`;
-}
-
-/** @param {Explanation} result */
-function breakdownOf({ breakdown, reserved_bytes: reserved }) {
-  const parts = Object.entries(PARTS).filter(([part]) => breakdown[part] > 0);
-  const sum = parts.map(([part, name]) => `${size(breakdown[part])} ${name}`).join(" + ");
+function breakdownOf({ breakdown, parts, reserved_bytes: reserved }) {
+  const sum = parts
+    .filter(([part]) => breakdown[part] > 0)
+    .map(([part, name]) => `${size(breakdown[part])} ${name}`)
+    .join(" + ");
   return el("p", { id: "breakdown" }, sum && `${size(reserved)} reserved = ${sum}.`);
 }
 
@@ -96,15 +63,14 @@ export const noteList = (notes) =>
  * @param {string[]} warnings About the whole file.
  */
 export function verdictOf(result, warnings) {
-  const isUncured = result.verdict !== "fits" && !result.cures[0];
   return el(
     "section",
     { id: "verdict", "data-verdict": result.verdict },
-    el("h2", {}, headline(result)),
+    el("h2", {}, result.headline),
     note(circumstances(result)),
     breakdownOf(result),
     result.cures[0] && remedies(result),
-    isUncured && el("p", {}, el("strong", {}, lackOfCure(result))),
+    result.lack_of_cure && el("p", {}, el("strong", {}, result.lack_of_cure)),
     noteList([...new Set([...result.notes, ...result.warnings, ...warnings])]),
   );
 }

@@ -121,6 +121,11 @@ class Figures(PageTest):
                 if self.open("report", path)["devices"] and self.texts("#moment"):
                     self.assert_shows(self.memlab("explain", path))
 
+    def test_are_from_just_before_a_failure_that_only_the_recording_has(self):
+        self.open("report", self.write("t.trace", f"a 1 {60 * MIB} 0\noom {50 * MIB} 0\n"))
+        self.assertEqual([1, 60 * MIB], [self.moment(), self.figures()[3]])
+        self.assertIn("60.00 MiB reserved", self.text("#breakdown"))
+
     def test_follow_the_chosen_gpu(self):
         trace = self.write("two.trace", f"device 3\na 1 {20 * MIB} 0\n" + PINNED)
         self.open("report", trace)

@@ -130,4 +130,11 @@ local function run(source, given)
   return jobs.using(jobs.open("explain", source, given, "without", "at"), explain, given)
 end
 
-return { of = explain, run = run }
+---Whether the figures are of the moment before the event: a failure that only the recording has.
+---@param result memlab.Explanation
+---@return boolean
+local function is_just_before(result)
+  return result.at == "failure" and result.ooms == 0
+end
+
+return { is_just_before = is_just_before, of = explain, run = run }

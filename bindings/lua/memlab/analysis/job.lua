@@ -155,7 +155,7 @@ function Job:run_with(change)
   local forced = settings.merge(self.run.settings, tables.pick(change, commands.POOL_KEYS))
   forced.policy = forced.policy or change.options and self.settings.policy
   local params = tables.copy(self.run.params or {}, change.params)
-  return tables.copy(self.run, { settings = forced, params = params })
+  return tables.copy(self.run, { settings = forced, params = params }) --[[@as memlab.ScriptRun]]
 end
 
 ---The job's outcome under each change to its settings.

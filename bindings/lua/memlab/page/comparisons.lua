@@ -58,7 +58,7 @@ local function film_under(job, changes)
     errors.raise("report", "%s", fault)
   end
   local run = job:run_with(changes)
-  local given = tables.copy(run.settings, { params = run.params, gpu = run.gpu })
+  local given = tables.copy(run.settings or {}, { params = run.params, gpu = run.gpu })
   return jobs.using(jobs.open("report", run.path, given), function(again)
     return films.shoot(again, again.settings, false)
   end)

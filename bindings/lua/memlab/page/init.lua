@@ -10,37 +10,47 @@ local report = require "memlab.report"
 local tables = require "memlab.tables"
 local traces = require "memlab.trace"
 local with_paging = require "memlab.page.paging"
+local wording = require "memlab.analysis.wording"
 
 local MOST_GPUS = 16
+
+---An explanation as the page shows it. It finds the holders of any moment itself.
+---@param result memlab.Explanation
+---@return table
+local function verdict_of(result)
+  local cures, index = {}, result.event and result.event.index or 0
+  for _, row in ipairs(result.remedies) do
+    cures[#cures + 1] = remedies.is_cure(row, result) and row or nil
+  end
+  local shown = tables.copy(result, {
+    moment = explain.is_just_before(result) and index - 1 or index,
+    headline = wording.verdict(result),
+    parts = wording.PARTS,
+    cures = cures,
+    cures_heading = wording.remedies_heading(result),
+    lack_of_cure = wording.lack_of_cure(result),
+  })
+  shown.holders, shown.pins = nil, nil
+  return shown
+end
 
 ---@param job memlab.Job
 ---@param given memlab.ReportSettings
 ---@return table for_page
 ---@return memlab.ReportedDevice
 local function describe(job, given)
-  local explanation, texts =
-    explain.of(job, { without = given.without }), comparisons.check(given.compare)
-  local best = explanation.verdict ~= "fits" and explanation.remedies[1]
-  if not texts[1] and best and remedies.is_cure(best, explanation) then
-    texts = { best.options }
+  local explanation = explain.of(job, { without = given.without })
+  local verdict, texts = verdict_of(explanation), comparisons.check(given.compare)
+  if not texts[1] and explanation.verdict ~= "fits" and verdict.cures[1] then
+    texts = { verdict.cures[1].options }
   end
   local overlays, compared = comparisons.shoot(job, texts), {}
   for position, overlay in ipairs(overlays) do
     compared[position] = overlay.figures
   end
-
-  local shown = tables.copy(explanation, { cures = {} })
-  shown.holders, shown.pins = nil, nil -- The page finds those of any moment itself.
-  for _, row in ipairs(explanation.remedies) do
-    shown.cures[#shown.cures + 1] = remedies.is_cure(row, explanation) and row or nil
-  end
-  local for_page = {
-    info = job.device,
-    explanation = shown,
-    film = films.shoot(job, job.settings, true),
-    overlays = overlays,
-  }
-  return for_page, tables.copy(explanation, { comparisons = compared })
+  local film = films.shoot(job, job.settings, true)
+  return { info = job.device, explanation = verdict, film = film, overlays = overlays },
+    tables.copy(explanation, { comparisons = compared }) --[[@as memlab.ReportedDevice]]
 end
 
 ---@param source memlab.Trace|string

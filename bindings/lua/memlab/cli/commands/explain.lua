@@ -8,13 +8,12 @@ local progress = require "memlab.progress"
 local source = require "memlab.cli.source"
 local status = require "memlab.cli.status"
 
----A failure that only the recording has is explained as things stood just before it.
 ---@param result memlab.Explanation
 ---@return memlab.Instant
 local function instant_of(result)
   local name = result.at ~= "event" and result.at or nil
   local instant = draw.instant(name, result.event and result.event.index)
-  instant.is_just_before = result.at == "failure" and result.ooms == 0
+  instant.is_just_before = explain.is_just_before(result)
   return instant
 end
 
