@@ -1,10 +1,8 @@
-/* Checks the runtime against its targets for speed and memory. Exits 1 if one is missed.
- * Given the name of a section, it runs that one alone. */
 #include "bench.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { SAMPLES_WIDTH = 24 };
 
@@ -13,10 +11,16 @@ static int ascending(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-static double quartile(samples taken, size_t which) {
-  qsort(taken.values, REPEATS, sizeof *taken.values, ascending);
-  return taken.values[REPEATS * which / 4];
+static double quartile_of(double *values, size_t count, size_t which) {
+  qsort(values, count, sizeof *values, ascending);
+  return values[count * which / 4];
 }
+
+static double quartile(samples taken, size_t which) {
+  return quartile_of(taken.values, REPEATS, which);
+}
+
+double median_of(double *values, size_t count) { return quartile_of(values, count, 2); }
 
 double median(samples taken) { return quartile(taken, 2); }
 
@@ -37,48 +41,17 @@ bool print_verdict(bool is_met) {
   return is_met;
 }
 
-void require(bool holds, const char *problem) {
-  if (holds) return;
-  fprintf(stderr, "memlab_bench: %s\n", problem);
+void fail(const char *problem) {
+  fprintf(stderr, "%s: %s\n", program_invocation_short_name, problem);
   exit(2);
 }
 
 void require_ok(ml_status status) {
-  if (status != ML_OK) require(false, ml_last_error());
+  if (status != ML_OK) fail(ml_last_error());
 }
 
-/* `bounce` is last because it starts a thread, after which every lock costs more. */
-static const struct {
-  const char *name;
-  bool (*report)(void);
-} sections[] = {
-    {"scaling", report_scaling}, {"bookkeeping", report_bookkeeping}, {"scopes", report_scopes},
-    {"paging", report_paging},   {"bounce", report_bounce},
-};
-
-enum { SECTIONS = sizeof sections / sizeof *sections };
-
-static size_t section_named(const char *name) {
-  size_t index = 0;
-  while (index < SECTIONS && strcmp(name, sections[index].name) != 0) index++;
-  return index;
-}
-
-static int print_usage(void) {
-  fputs("usage: memlab_bench [", stderr);
-  for (size_t i = 0; i < SECTIONS; i++)
-    fprintf(stderr, "%s%s", sections[i].name, i + 1 < SECTIONS ? " | " : "]\n");
-  return 2;
-}
-
-int main(int argc, char **argv) {
-  size_t first = argc > 1 ? section_named(argv[1]) : 0, end = argc > 1 ? first + 1 : SECTIONS;
-  if (argc > 2 || first == SECTIONS) return print_usage();
-
-  printf("memlab %s on the sim backend. Times are medians of %d repeats, with quartiles.\n",
-         ML_VERSION, REPEATS);
-  bool is_met = true;
-  for (size_t i = first; i < end; i++) is_met &= sections[i].report();
-  puts(is_met ? "\nEvery target is met." : "\nA target was missed.");
-  return is_met ? EXIT_SUCCESS : EXIT_FAILURE;
+void *zeroed_array(size_t count, size_t size) {
+  void *array = calloc(count, size);
+  require(array, "out of host memory");
+  return array;
 }

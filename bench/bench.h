@@ -13,6 +13,9 @@ typedef struct samples {
 
 double median(samples taken);
 
+/* Sorts them. */
+double median_of(double *values, size_t count);
+
 /* Repeat by repeat. */
 samples ratios_of(samples taken, samples peer);
 
@@ -22,9 +25,15 @@ void print_samples(samples taken, int decimals);
 /* Ends a table row. Returns `is_met`. */
 bool print_verdict(bool is_met);
 
-/* These exit with status 2 unless the condition holds, or the call succeeded. */
-void require(bool holds, const char *problem);
+/* Exits with status 2. */
+_Noreturn void fail(const char *problem);
+
+/* These fail unless the condition holds, the call succeeded, or there is memory. */
+static inline void require(bool holds, const char *problem) {
+  if (!holds) fail(problem);
+}
 void require_ok(ml_status status);
+void *zeroed_array(size_t count, size_t size);
 
 /* Each prints a table, and returns whether its target, if any, was met. */
 bool report_scaling(void);

@@ -1,6 +1,5 @@
 #include "churn.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 /* Replacing one block at a time would refill each hole at once, and never let the cache grow. */
@@ -26,12 +25,9 @@ static uint64_t next_size(churn *self) {
 }
 
 churn churn_create(size_t most_live, size_mix mix) {
-  churn created = {.mix = mix,
-                   .blocks = calloc(most_live, sizeof *created.blocks),
-                   .sizes = calloc(most_live / REPLACED_ONE_IN, sizeof *created.sizes)};
-  if (created.blocks && created.sizes) return created;
-  perror("memlab_bench");
-  exit(2);
+  return (churn){.mix = mix,
+                 .blocks = zeroed_array(most_live, sizeof(ml_block)),
+                 .sizes = zeroed_array(most_live / REPLACED_ONE_IN, sizeof(uint64_t))};
 }
 
 void churn_destroy(churn *self) {

@@ -6,85 +6,24 @@ It exits 1 if a target is missed.
 """
 
 import argparse
-import json
 import pickle
 import random
-import shlex
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import long_jobs
+from contest import Contest, at_most, print_table
 from page_timing import time_page
+from programs import Failure, Memlab
 from selenium.common.exceptions import WebDriverException
 
 MOST_PAGE_MEGABYTES = 15
 MOMENTS_IN_A_ROUND = 9
-SEGMENT_STEP = 2 << 20
-COLUMNS = "{:<38}{:>11}{:>11}{:>8}{:>16}{:>8}  {}"
-
-
-class Failure(Exception):
-    pass
-
-
-@dataclass
-class Contest:
-    name: str
-    most: float
-    unit: str = "s"
-    rounds: list[tuple[float, float]] = field(default_factory=list)
-
-    def add(self, measured: float, yardstick: float) -> None:
-        self.rounds.append((measured, yardstick))
-
-    def medians(self) -> tuple[float, float]:
-        measured, yardstick = zip(*self.rounds, strict=True)
-        return median(measured), median(yardstick)
-
-    def ratio(self) -> float:
-        measured, yardstick = self.medians()
-        return measured / yardstick
-
-    def is_met(self) -> bool:
-        return self.ratio() <= self.most
-
-    def row(self) -> str:
-        ratios = [measured / yardstick for measured, yardstick in self.rounds]
-        return COLUMNS.format(
-            self.name,
-            *(f"{value:.3f} {self.unit}" for value in self.medians()),
-            f"{self.ratio():.3f}",
-            f"{min(ratios):.3f}-{max(ratios):.3f}",
-            self.most,
-            "met" if self.is_met() else "MISSED",
-        )
-
-
-@dataclass(frozen=True)
-class Memlab:
-    path: Path
-
-    def run(self, *words: object) -> str:
-        command = [str(word) for word in (self.path, *words)]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        if result.returncode != 0:
-            raise Failure(f"{shlex.join(command)} exited with {result.returncode}\n{result.stderr}")
-        return result.stdout
-
-    def ask(self, *words: object) -> Any:
-        return json.loads(self.run(*words, "--json"))
-
-    def seconds(self, *words: object) -> float:
-        start = time.perf_counter()
-        self.run(*words)
-        return time.perf_counter() - start
 
 
 def seconds_to_unpickle(snapshot: Path) -> float:
@@ -98,36 +37,37 @@ def seconds_to_unpickle(snapshot: Path) -> float:
 
 
 def explain_contests(memlab: Memlab, snapshot: Path, trace: Path, rounds: int) -> Iterator[Contest]:
-    too_small = memlab.ask("fit", trace)["min_capacity_bytes"] - SEGMENT_STEP
-    for name, verdict, path, flags in (
+    too_small = memlab.capacity_just_too_small(trace)
+    cases: list[tuple[str, str | None, Path, list[object]]] = [
         ("snapshot", None, snapshot, []),
         ("trace that fits", "fits", trace, []),
         ("fragmented trace", "fragmented", trace, ["--capacity", too_small]),
-    ):
+    ]
+    for name, verdict, path, flags in cases:
         found = memlab.ask("explain", path, *flags)["verdict"]  # It also warms the file cache.
         if verdict and found != verdict:
             raise Failure(f"the verdict on the {name} is '{found}'")
-        contest = Contest(f"explain / info, {name}", 5)
+        contest = Contest(f"explain / info, {name}", at_most(5))
         for _ in range(rounds):
             contest.add(memlab.seconds("explain", path, *flags), memlab.seconds("info", path))
         yield contest
 
 
 def report_contests(memlab: Memlab, snapshot: Path, page: Path, rounds: int) -> Iterator[Contest]:
-    writing = Contest("report / info", 10)
+    writing = Contest("report / info", at_most(10))
     for _ in range(rounds):
         writing.add(
             memlab.seconds("report", snapshot, "-o", page), memlab.seconds("info", snapshot)
         )
     yield writing
     size = page.stat().st_size / 1e6
-    yield Contest("page's size / its limit", 1, "MB", [(size, MOST_PAGE_MEGABYTES)])
+    yield Contest("page's size / its limit", at_most(1), "MB", [(size, MOST_PAGE_MEGABYTES)])
 
     shown = memlab.ask("explain", snapshot)["index"]
     events = memlab.ask("info", snapshot, "--gpu", shown)["devices"][0]["ops"]
     rng = random.Random(1)
-    drawing = Contest("first drawing / pickle.load", 1)
-    moving = Contest("another moment / pickle.load", 0.05)
+    drawing = Contest("first drawing / pickle.load", at_most(1))
+    moving = Contest("another moment / pickle.load", at_most(0.05))
     for _ in range(rounds):
         drawn, moves = time_page(page, [rng.randint(1, events) for _ in range(MOMENTS_IN_A_ROUND)])
         unpickled = seconds_to_unpickle(snapshot)
@@ -159,19 +99,9 @@ def contests(args: argparse.Namespace) -> Iterator[Contest]:
             yield from report_contests(memlab, snapshot, Path(pages, "page.html"), args.rounds)
 
 
-def main() -> int:
-    args = parse_arguments()
-    print(COLUMNS.format("", "measured", "yardstick", "ratio", "spread", "target", "").rstrip())
-    misses = 0
-    for contest in contests(args):
-        print(contest.row(), flush=True)
-        misses += not contest.is_met()
-    return 1 if misses else 0
-
-
 if __name__ == "__main__":
     try:
-        sys.exit(main())
+        sys.exit(print_table(contests(parse_arguments())))
     except (
         Failure,
         OSError,

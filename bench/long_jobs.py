@@ -1,4 +1,4 @@
-"""Recordings of a million events, made once and kept in a folder."""
+"""Recordings of a million events or more, made once and kept in a folder."""
 
 import itertools
 import random
@@ -8,6 +8,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from programs import output_of
+
 GENERATOR = Path(__file__).resolve().parent / "torch-oracle" / "gen_trace.py"
 EVENTS = 1_000_000
 
@@ -16,9 +18,8 @@ CALL_SITES, TRUNK_FRAMES, MODULE_FRAMES = 400, 25, 60
 OPS_IN_A_SCOPE = 500
 
 
-def training_ops(count: int) -> str:
-    command = [sys.executable, str(GENERATOR), "train", "--ops", str(count)]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+def generated_ops(workload: str, count: int) -> str:
+    return output_of(sys.executable, GENERATOR, workload, "--ops", count)
 
 
 def stack_declarations(rng: random.Random) -> Iterator[str]:
@@ -46,10 +47,10 @@ def as_recorded(ops: list[str]) -> Iterator[str]:
         yield "end"
 
 
-def kept(folder: Path, suffix: str, make: Callable[[Path], object]) -> Path:
+def kept(folder: Path, stem: str, suffix: str, make: Callable[[Path], object]) -> Path:
     """The file's name follows its recipe, and it appears only once it is whole."""
     recipe = zlib.crc32(Path(__file__).read_bytes() + GENERATOR.read_bytes())
-    path = folder / f"million-{recipe:08x}{suffix}"
+    path = folder / f"{stem}-{recipe:08x}{suffix}"
     if not path.exists():
         print(f"making {path}", file=sys.stderr)
         folder.mkdir(parents=True, exist_ok=True)
@@ -59,15 +60,18 @@ def kept(folder: Path, suffix: str, make: Callable[[Path], object]) -> Path:
     return path
 
 
-def plain_trace(folder: Path) -> Path:
-    return kept(folder, ".trace", lambda path: path.write_text(training_ops(EVENTS)))
-
-
-def snapshot(folder: Path, memlab: Path) -> Path:
+def plain_trace(folder: Path, workload: str = "train", ops: int = EVENTS) -> Path:
     def make(path: Path) -> None:
-        ops = training_ops(EVENTS * 2 // 3).splitlines()  # A free is two events.
+        path.write_text(generated_ops(workload, ops))
+
+    return kept(folder, f"{workload}-{ops}", ".trace", make)
+
+
+def snapshot(folder: Path, memlab: Path, events: int = EVENTS) -> Path:
+    def make(path: Path) -> None:
+        ops = generated_ops("train", events * 2 // 3).splitlines()  # A free is two events.
         text = "\n".join(as_recorded(ops))
         command = [str(memlab), "convert", "-", str(path)]
         subprocess.run(command, input=text, text=True, stdout=subprocess.DEVNULL, check=True)
 
-    return kept(folder, ".pickle", make)
+    return kept(folder, f"train-{events}", ".pickle", make)

@@ -1,4 +1,5 @@
-/* What an op scope costs, beside one reading of the clock. */
+#include "scopes.h"
+
 #include <stdio.h>
 #include <time.h>
 
@@ -27,23 +28,20 @@ static const struct {
   const char *name;
   void (*run)(ml_device device);
   bool is_profiled;
-} cases[] = {
-    {"scope, no profiler", open_and_close_scopes, false},
-    {"scope, profiled", open_and_close_scopes, true},
-    {"clock_gettime", read_clock, false},
+} cases[SCOPE_CASES] = {
+    [UNPROFILED_SCOPE] = {"scope, no profiler", open_and_close_scopes, false},
+    [PROFILED_SCOPE] = {"scope, profiled", open_and_close_scopes, true},
+    [CLOCK_READING] = {"clock_gettime", read_clock, false},
 };
 
-enum { CASES = sizeof cases / sizeof *cases };
-
-bool report_scopes(void) {
+void time_scopes(samples times[SCOPE_CASES]) {
   ml_device device = open_roomy_device(NULL);
   ml_profiler *profiler;
   require_ok(ml_profiler_create(&profiler));
   ml_profiler_start(profiler);
 
-  samples times[CASES];
   for (size_t repeat = 0; repeat < REPEATS; repeat++) {
-    for (size_t i = 0; i < CASES; i++) {
+    for (size_t i = 0; i < SCOPE_CASES; i++) {
       ml_profiler_clear(profiler);
       ml_set_current_profiler(cases[i].is_profiled ? profiler : NULL);
       uint64_t start = ml_real_now();
@@ -53,9 +51,13 @@ bool report_scopes(void) {
   }
   ml_profiler_destroy(profiler);
   require_ok(ml_device_close(device));
+}
 
+bool report_scopes(void) {
+  samples times[SCOPE_CASES];
+  time_scopes(times);
   puts("\nNanoseconds per op scope (no target)");
-  for (size_t i = 0; i < CASES; i++) {
+  for (size_t i = 0; i < SCOPE_CASES; i++) {
     printf("  %-19s", cases[i].name);
     print_samples(times[i], 1);
     putchar('\n');

@@ -1,0 +1,110 @@
+"""The rows that time one call: of an allocator, or of a scope."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import long_jobs
+import workloads
+from contest import Contest, Row, Target, Unmeasured, at_most, times_faster
+from programs import Failure, Figures, figures_of
+from venue import HERE, TORCH_VERSION, Venue, pytorch_timings, require_two_cores, rmm_timings
+from workloads import FEWEST_RECORDED_ALLOCS, GIB, LARGE_CARD, Workload, write_lines
+
+SEGMENTS = {"default": "", "expandable": "expandable_segments:True"}
+
+# The counts on which two sides must agree, or they have not done the same work.
+SAME_CALLS = ("ops",)
+SAME_OUTCOMES = (*SAME_CALLS, "num_ooms")
+SAME_DECISIONS = (*SAME_OUTCOMES, "num_device_alloc")
+
+CHURN_LIVE, CHURN_ROUNDS, CHURN_CAPACITY = 10_000, 50, 1024 * GIB
+LOOP_SIZES, LOOP_PASSES = [1000 << doublings for doublings in range(16)], 10_000
+
+Side = Callable[[], Figures]
+
+
+def race(
+    venue: Venue, name: str, target: Target, ours: Side, theirs: Side, same: tuple[str, ...]
+) -> Contest:
+    contest = Contest(name, target, "ns")
+    for _ in range(venue.rounds):
+        measured, yardstick = ours(), theirs()
+        for key in same:
+            if measured[key] != yardstick[key]:
+                counts = f"{measured[key]:.0f} in memlab and {yardstick[key]:.0f} in its yardstick"
+                raise Failure(f"{name}: the sides did different work: {key} is {counts}")
+        contest.add(measured["median_ns"], yardstick["median_ns"])
+    return contest
+
+
+def on_every_workload(venue: Venue, rows: Callable[[Workload], Iterator[Row]]) -> Iterator[Row]:
+    for workload in (*venue.generated, *venue.recorded):
+        yield from rows(workload)
+    if not venue.recorded:
+        lack = f"has no snapshot of {FEWEST_RECORDED_ALLOCS:,} allocations"
+        reason = f"MEMLAB_TRACES {lack if venue.recordings else 'is not set'}"
+        yield Unmeasured("the same on real recordings", reason)
+
+
+def replay_timings(venue: Venue, workload: Workload, options: str) -> Figures:
+    policy = ["--policy", "pytorch", "--options", f"version:{TORCH_VERSION},{options}"]
+    command = [venue.memlab.path, "replay", *workload.bench_arguments(), *policy]
+    return figures_of(*command, statuses=(0, 1))  # 1 says that a request failed.
+
+
+def api_timings(venue: Venue, workload: Workload, *threads: int) -> Figures:
+    return venue.client("play", workload.path, workload.capacity, workload.repeats, *threads)
+
+
+def replay(venue: Venue) -> Iterator[Row]:
+    def rows(workload: Workload) -> Iterator[Row]:
+        for segments, options in SEGMENTS.items():
+            name = f"replay: {workload.name}, {segments}"
+            ours = partial(replay_timings, venue, workload, options)
+            theirs = partial(pytorch_timings, workload, "--conf", options)
+            yield race(venue, name, times_faster(5), ours, theirs, SAME_DECISIONS)
+
+    return on_every_workload(venue, rows)
+
+
+def caching(venue: Venue) -> Iterator[Row]:
+    def rows(workload: Workload) -> Iterator[Row]:
+        ours, theirs = partial(api_timings, venue, workload), partial(pytorch_timings, workload)
+        yield race(venue, f"caching: {workload.name}", times_faster(3), ours, theirs, SAME_CALLS)
+
+    return on_every_workload(venue, rows)
+
+
+def rmm(venue: Venue) -> Iterator[Row]:
+    path = write_lines(venue.scratch / "churn.trace", workloads.churn(CHURN_LIVE, CHURN_ROUNDS))
+    workload = Workload(f"{CHURN_LIVE:,} live blocks", path, CHURN_CAPACITY, repeats=1)
+    ours, theirs = partial(api_timings, venue, workload), partial(rmm_timings, workload)
+    yield race(venue, f"rmm: {workload.name}", times_faster(50), ours, theirs, SAME_OUTCOMES)
+
+
+def lua(venue: Venue) -> Iterator[Row]:
+    def ours() -> Figures:
+        run = venue.memlab.ask("run", HERE / "loop.lua", LARGE_CARD, LOOP_PASSES, *LOOP_SIZES)
+        return dict(run["results"]["timing"])
+
+    path = write_lines(venue.scratch / "loop.trace", workloads.loop(LOOP_SIZES, LOOP_PASSES))
+    workload = Workload("a loop of alloc and free", path, LARGE_CARD, repeats=1)
+    theirs = partial(pytorch_timings, workload)
+    yield race(venue, f"lua: {workload.name}", times_faster(2), ours, theirs, SAME_OUTCOMES)
+
+
+def threads(venue: Venue) -> Iterator[Row]:
+    require_two_cores()
+    workload = Workload("two on two devices", long_jobs.plain_trace(venue.inputs), LARGE_CARD)
+    two, one = partial(api_timings, venue, workload, 2), partial(api_timings, venue, workload, 1)
+    yield race(venue, f"threads: {workload.name}", times_faster(1.8), two, one, SAME_OUTCOMES)
+
+
+def scopes(venue: Venue) -> Iterator[Row]:
+    unprofiled = Contest("scopes: with no profiler", at_most(0.1), "ns")
+    profiled = Contest("scopes: with a profiler", at_most(3.5), "ns")
+    for _ in range(venue.rounds):
+        times = venue.client("scopes")
+        unprofiled.add(times["unprofiled_ns"], times["clock_ns"])
+        profiled.add(times["profiled_ns"], times["clock_ns"])
+    yield from (unprofiled, profiled)

@@ -1,0 +1,81 @@
+"""What the rows of peers.py share: the build, the inputs and the peers."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import workloads
+from programs import Figures, Memlab, figures_of
+from workloads import Workload
+
+HERE = Path(__file__).resolve().parent
+
+TORCH_VERSION = "2.10"
+
+
+class Unavailable(Exception):
+    """Why a row cannot be measured here."""
+
+
+@cache
+def set_up(oracle: str, *arguments: str) -> str | None:
+    """Its progress and errors go straight to the terminal."""
+    command = [str(HERE / oracle / "setup"), *arguments]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    return result.stdout.strip() if result.returncode == 0 else None
+
+
+def oracle_timings(oracle: tuple[str, ...], workload: Workload, *flags: object) -> Figures:
+    program = set_up(*oracle)
+    if not program:
+        raise Unavailable(f"bench/{oracle[0]}/setup failed")
+    return figures_of(program, *workload.bench_arguments(), *flags)
+
+
+def pytorch_timings(workload: Workload, *flags: object) -> Figures:
+    return oracle_timings(("torch-oracle", TORCH_VERSION), workload, *flags)
+
+
+def rmm_timings(workload: Workload) -> Figures:
+    return oracle_timings(("rmm-oracle",), workload)
+
+
+def require_two_cores() -> None:
+    if len(os.sched_getaffinity(0)) < 2:
+        raise Unavailable("needs two cores")
+
+
+@dataclass
+class Venue:
+    build: Path
+    scratch: Path
+    rounds: int
+    snapshot: Path | None
+    recordings: Path | None
+
+    @property
+    def memlab(self) -> Memlab:
+        return Memlab(self.build / "memlab")
+
+    @property
+    def inputs(self) -> Path:
+        """Kept from run to run, unlike `scratch`."""
+        return self.build / "bench-inputs"
+
+    @cached_property
+    def generated(self) -> list[Workload]:
+        return list(workloads.generated(self.inputs))
+
+    @cached_property
+    def recorded(self) -> list[Workload]:
+        folder = self.recordings
+        return list(workloads.recorded(self.memlab, folder, self.scratch)) if folder else []
+
+    def client(self, *words: object) -> Figures:
+        return figures_of(self.build / "memlab_client", *words)
+
+    def stopwatch(self, *words: object) -> Figures:
+        """The `seconds` and `peak_bytes` of a whole process."""
+        return figures_of(self.build / "memlab_stopwatch", *words)
