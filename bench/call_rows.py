@@ -7,7 +7,7 @@ import long_jobs
 import workloads
 from contest import Contest, Row, Target, Unmeasured, at_most, times_faster
 from programs import Failure, Figures, figures_of
-from venue import HERE, TORCH_VERSION, Venue, pytorch_timings, require_two_cores, rmm_timings
+from venue import HERE, TORCH_VERSION, Venue, pytorch_timings, rmm_timings
 from workloads import FEWEST_RECORDED_ALLOCS, GIB, LARGE_CARD, Workload, write_lines
 
 SEGMENTS = {"default": "", "expandable": "expandable_segments:True"}
@@ -94,7 +94,6 @@ def lua(venue: Venue) -> Iterator[Row]:
 
 
 def threads(venue: Venue) -> Iterator[Row]:
-    require_two_cores()
     workload = Workload("two on two devices", long_jobs.plain_trace(venue.inputs), LARGE_CARD)
     two, one = partial(api_timings, venue, workload, 2), partial(api_timings, venue, workload, 1)
     yield race(venue, f"threads: {workload.name}", times_faster(1.8), two, one, SAME_OUTCOMES)

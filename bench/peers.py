@@ -13,26 +13,36 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import call_rows
 import process_rows
 from contest import Row, Unmeasured, print_table
 from programs import Failure
-from venue import TORCH_VERSION, Unavailable, Venue
+from venue import TORCH_VERSION, Unavailable, Venue, on_cores
 
 PYTORCH = f"PyTorch {TORCH_VERSION}'s allocator"
 
-SECTIONS: dict[str, tuple[Callable[[Venue], Iterator[Row]], str]] = {
-    "replay": (call_rows.replay, f"A pytorch replay beside {PYTORCH}"),
-    "caching": (call_rows.caching, f"caching through the C API beside {PYTORCH}"),
-    "rmm": (call_rows.rmm, "caching through the C API beside RMM's pool"),
-    "lua": (call_rows.lua, f"A Lua loop beside {PYTORCH} called from C++"),
-    "threads": (call_rows.threads, "Two threads beside one"),
-    "scopes": (call_rows.scopes, "An op scope in C beside clock_gettime"),
-    "info": (process_rows.info, "info beside pickle.load with its collector off"),
-    "tune": (process_rows.tune, f"tune on two cores beside one replay by {PYTORCH}"),
-    "startup": (process_rows.startup, "memlab run beside luajit -e ''"),
-    "growth": (process_rows.growth, "Each command on ten million events beside one million"),
+
+class Section(NamedTuple):
+    measure: Callable[[Venue], Iterator[Row]]
+    cores: int
+    title: str
+
+
+SECTIONS = {
+    "replay": Section(call_rows.replay, 1, f"A pytorch replay beside {PYTORCH}"),
+    "caching": Section(call_rows.caching, 1, f"caching through the C API beside {PYTORCH}"),
+    "rmm": Section(call_rows.rmm, 1, "caching through the C API beside RMM's pool"),
+    "lua": Section(call_rows.lua, 1, f"A Lua loop beside {PYTORCH} called from C++"),
+    "threads": Section(call_rows.threads, 2, "Two threads beside one"),
+    "scopes": Section(call_rows.scopes, 1, "An op scope in C beside clock_gettime"),
+    "info": Section(process_rows.info, 1, "info beside pickle.load with its collector off"),
+    "tune": Section(process_rows.tune, 2, f"tune on two cores beside one replay by {PYTORCH}"),
+    "startup": Section(process_rows.startup, 1, "memlab run beside luajit -e ''"),
+    "growth": Section(
+        process_rows.growth, 2, "Each command on ten million events beside one million"
+    ),
 }
 
 # It takes minutes for each round, and about 1 GB of disk.
@@ -43,7 +53,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="./dev bench peers",
         description=__doc__,
-        epilog="\n".join(["rows:", *(f"  {name:9}{what}" for name, (_, what) in SECTIONS.items())]),
+        epilog="\n".join(["rows:", *(f"  {name:9}{row.title}" for name, row in SECTIONS.items())]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("build", type=Path, help=argparse.SUPPRESS)
@@ -73,12 +83,13 @@ def parse_arguments() -> argparse.Namespace:
 
 def rows(venue: Venue, only: list[str] | None) -> Iterator[Row]:
     for name in only or SECTIONS:
-        measure, what = SECTIONS[name]
-        print(f"\n{what}", flush=True)
+        section = SECTIONS[name]
+        print(f"\n{section.title}", flush=True)
         try:
             if name == ONLY_IF_ASKED and not only:
                 raise Unavailable(f"ask with --only {name}")
-            yield from measure(venue)
+            with on_cores(section.cores):
+                yield from section.measure(venue)
         except Unavailable as reason:
             yield Unmeasured(name, str(reason))
 

@@ -10,7 +10,7 @@ from statistics import median
 import long_jobs
 import workloads
 from contest import Contest, Row, Target, at_most, times_faster
-from venue import Unavailable, Venue, pytorch_timings, require_two_cores
+from venue import Unavailable, Venue, pytorch_timings
 from workloads import LARGE_CARD, Workload
 
 MEGABYTE = 1e6
@@ -65,10 +65,9 @@ def tuned_job(venue: Venue) -> tuple[list[object], Path]:
 
 
 def tune(venue: Venue) -> Iterator[Row]:
-    require_two_cores()
     job, requests = tuned_job(venue)
     workload, fraction = Workload("tuned", requests, LARGE_CARD), ["--fraction", TUNED_FRACTION]
-    command = ["tune", *job, "--capacity", workload.capacity, *fraction, "--threads", 2]
+    command = ["tune", *job, "--capacity", workload.capacity, *fraction]
     settings = len(venue.memlab.ask(*command)["results"])
     if settings < FEWEST_SETTINGS:
         raise Unavailable(f"it tries {settings} settings on this job, not {FEWEST_SETTINGS}")

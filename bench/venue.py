@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -42,9 +44,17 @@ def rmm_timings(workload: Workload) -> Figures:
     return oracle_timings(("rmm-oracle",), workload)
 
 
-def require_two_cores() -> None:
-    if len(os.sched_getaffinity(0)) < 2:
-        raise Unavailable("needs two cores")
+@contextmanager
+def on_cores(count: int) -> Iterator[None]:
+    """Both sides get the same ones, since a virtual machine's cores can differ in speed."""
+    allowed = os.sched_getaffinity(0)
+    if len(allowed) < count:
+        raise Unavailable(f"needs {count} cores")
+    os.sched_setaffinity(0, sorted(allowed)[-count:])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 @dataclass
