@@ -194,7 +194,7 @@ static ml_status await_any(const ml_mark *marks, size_t count) {
     if (reached(marks[i])) return ML_OK;
     if (marks[i].ticket < oldest.ticket) oldest = marks[i];
   }
-  ml_replay_queue_of(oldest.queue)->completed = oldest.ticket;
+  ml_replay_complete(ml_replay_queue_of(oldest.queue), oldest.ticket);
   return ML_OK;
 }
 
@@ -223,7 +223,7 @@ ml_replay_device ml_replay_device_of(uint64_t capacity, uint64_t overhead,
                                      const ml_track *followed) {
   uint64_t usable = capacity ? capacity - overhead : ML_MAX_CAPACITY;
   return (ml_replay_device){
-      .base = {.ops = &ops},
+      .base = {.ops = &ops, .news = 1},
       .capacity = capacity,
       .free = usable,
       .least_free = usable,

@@ -10,7 +10,7 @@
 
 typedef struct ml_replay_queue {
   ml_queue base;
-  const struct ml_replay_device *device;
+  struct ml_replay_device *device;
   uint64_t launched, completed; /* Tickets. */
 } ml_replay_queue;
 
@@ -44,6 +44,12 @@ void ml_replay_device_destroy(ml_replay_device *device);
 
 static inline ml_replay_queue *ml_replay_queue_of(ml_queue *queue) {
   return (ml_replay_queue *)queue;
+}
+
+static inline void ml_replay_complete(ml_replay_queue *queue, uint64_t ticket) {
+  if (ticket <= queue->completed) return;
+  queue->completed = ticket;
+  queue->device->base.news++;
 }
 
 #endif

@@ -4,14 +4,14 @@
 #include "analysis/replay.h"
 #include "core/sized.h"
 #include "pool/policy/policy.h"
-#include "pool/policy/pytorch/allocator.h"
+#include "pool/policy/pytorch/stats.h"
 
-const ml_torch_stats *ml_replay_torch_figures(const ml_replay *replay) {
+const ml_torch_tally *ml_replay_torch_tally(const ml_replay *replay) {
   return replay->pool->policy == &ml_pytorch_policy ? &ml_torch_of(replay->pool)->stats : NULL;
 }
 
 uint64_t ml_replay_retries(const ml_replay *replay) {
-  const ml_torch_stats *torch = ml_replay_torch_figures(replay);
+  const ml_torch_tally *torch = ml_replay_torch_tally(replay);
   return torch ? torch->num_alloc_retries : replay->summary.retries;
 }
 
@@ -64,9 +64,10 @@ ml_status ml_replay_lifetime_peaks_sized(ml_replay *replay, ml_peaks *result, si
 
 static ml_status give_torch_stats(const ml_replay *replay, ml_torch_stats *result, size_t size) {
   ML_TRY(ml_require(replay));
-  const ml_torch_stats *stats = ml_replay_torch_figures(replay);
-  if (!stats) return ml_fail(ML_NOT_SUPPORTED, "only the pytorch policy keeps these");
-  return ml_give_sized(result, size, stats, sizeof *stats);
+  if (!ml_replay_torch_tally(replay))
+    return ml_fail(ML_NOT_SUPPORTED, "only the pytorch policy keeps these");
+  ml_torch_stats stats = ml_torch_read_stats(replay->pool);
+  return ml_give_sized(result, size, &stats, sizeof stats);
 }
 
 ml_status ml_replay_torch_stats_sized(const ml_replay *replay, ml_torch_stats *stats, size_t size) {

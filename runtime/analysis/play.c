@@ -2,14 +2,12 @@
 #include "analysis/replay.h"
 #include "core/clock.h"
 #include "core/error.h"
+#include "core/inlining.h"
 #include "core/progress.h"
 #include "pool/inflight.h"
 #include "pool/policy/policy.h"
 
 enum { OPS_BETWEEN_CHECKPOINTS = 1 << 12 };
-
-/* As calls, these would add 4% to a replay's instructions. */
-#define PART_OF_THE_LOOP __attribute__((always_inline)) static inline
 
 static ml_replay_queue *queue_of(const ml_replay *self, const ml_op *op) {
   return ml_replay_queue_of(self->pool->streams.items[op->stream].queue);
@@ -100,9 +98,8 @@ static ml_status record_stream(const ml_replay *self, const ml_op *op, ml_step *
 }
 
 static void synchronize(const ml_replay *self, const ml_op *op) {
-  ml_replay_queue *queue = queue_of(self, op);
   uint64_t ticket = op->block == ML_NO_BLOCK ? self->device.ticket : self->blocks[op->block];
-  queue->completed = ml_max(queue->completed, ticket);
+  ml_replay_complete(queue_of(self, op), ticket);
 }
 
 void ml_replay_look_ahead(ml_replay *self) {
@@ -115,7 +112,7 @@ void ml_replay_look_ahead(ml_replay *self) {
   self->next_completion = next;
 }
 
-PART_OF_THE_LOOP ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
+static ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
   uint64_t released;
   switch (op->kind) {
   case ML_OP_ALLOC:
@@ -136,13 +133,13 @@ PART_OF_THE_LOOP ml_status play(ml_replay *self, const ml_op *op, ml_step *step)
   return ML_OK;
 }
 
-__attribute__((noinline)) static ml_status checkpoint(size_t position, size_t end) {
+ML_SELDOM static ml_status checkpoint(size_t position, size_t end) {
   ml_progress_update(ML_REPLAYING, position, end);
   return ml_check_interrupt();
 }
 
 /* The allocator's ops come just before the request that caused them. */
-PART_OF_THE_LOOP ml_status advance(ml_replay *self, size_t end, ml_step *step) {
+static ml_status advance(ml_replay *self, size_t end, ml_step *step) {
   const ml_op *ops = self->track->ops.items;
   size_t position = self->next_op;
   while (position < end && ml_is_allocators_op(&ops[position])) position++;
@@ -168,13 +165,15 @@ ml_status ml_replay_step(ml_replay *replay, ml_step *step) {
   return ml_finish("replay", free_unclaimed(replay));
 }
 
+ML_HOT_PATH static ml_status play_to(ml_replay *self, size_t end) {
+  for (ml_step step = {0}; !step.is_past_end;) ML_TRY(advance(self, end, &step));
+  return ML_OK;
+}
+
 ml_status ml_replay_run_to(ml_replay *replay, uint64_t end) {
   ML_TRY(ml_finish("replay", ml_require(replay)));
-  end = ml_min(end, replay->track->ops.count);
-  ml_status status = ML_OK;
   ml_progress_begin(ML_REPLAYING, NULL);
-  for (ml_step step = {0}; !step.is_past_end && status == ML_OK;)
-    status = advance(replay, end, &step);
+  ml_status status = play_to(replay, ml_min(end, replay->track->ops.count));
   ml_progress_end();
   return ml_finish("replay", status);
 }

@@ -43,6 +43,7 @@ ml_status ml_replay_visit_live(const ml_replay *replay, ml_live_visitor *visit, 
 
 ml_replay_summary ml_replay_summary_of(const ml_replay *replay);
 uint64_t ml_replay_retries(const ml_replay *replay);
-const ml_torch_stats *ml_replay_torch_figures(const ml_replay *replay); /* Null unless pytorch. */
+const struct ml_torch_tally *
+ml_replay_torch_tally(const ml_replay *replay); /* Null unless pytorch. */
 
 #endif

@@ -5,6 +5,7 @@
 #include "analysis/replay.h"
 #include "core/error.h"
 #include "core/output_file.h"
+#include "pool/policy/pytorch/stats.h"
 
 #define HEADER                                                                                     \
   "index,op,result,address,requested_bytes,allocated_bytes,active_bytes,reserved_bytes,"           \
@@ -21,15 +22,18 @@ static const char *const letters[] = {
     [ML_OP_RECORD_STREAM] = "r", [ML_OP_SYNCHRONIZE] = "s",   [ML_OP_EMPTY_CACHE] = "e",
     [ML_OP_RESET_PEAKS] = "p",   [ML_OP_SEGMENT_UNMAP] = NULL};
 
-#define TORCH_GAUGES(stats, field)                                                                 \
-  ((gauges){{(stats)->requested_bytes.all.field, (stats)->allocated_bytes.all.field,               \
-             (stats)->active_bytes.all.field, (stats)->reserved_bytes.all.field,                   \
-             (stats)->inactive_split_bytes.all.field}})
+static uint64_t joint_peak(const ml_torch_gauge *gauge) { return gauge->joint_peak; }
+
+static gauges torch_gauges(const ml_torch_tally *stats, uint64_t read(const ml_torch_gauge *)) {
+  return (gauges){{read(&stats->requested_bytes), read(&stats->allocated_bytes),
+                   read(&stats->active_bytes), read(&stats->reserved_bytes),
+                   read(&stats->inactive_split_bytes)}};
+}
 
 /* Another policy does not know what was asked of a block in flight, and counts no split blocks. */
 static gauges current_gauges(const ml_replay *replay) {
-  const ml_torch_stats *torch = ml_replay_torch_figures(replay);
-  if (torch) return TORCH_GAUGES(torch, current);
+  const ml_torch_tally *torch = ml_replay_torch_tally(replay);
+  if (torch) return torch_gauges(torch, ml_torch_current);
   const ml_pool *pool = replay->pool;
   return (gauges){{pool->requested_bytes, pool->active_bytes,
                    pool->active_bytes + pool->inflight.bytes, pool->reserved_bytes}};
@@ -38,7 +42,7 @@ static gauges current_gauges(const ml_replay *replay) {
 static void write_row(FILE *file, const ml_replay *replay, uint64_t index, const char *op,
                       ml_step step, gauges shown) {
   ml_replay_summary counts = ml_replay_summary_of(replay);
-  const ml_torch_stats *torch = ml_replay_torch_figures(replay);
+  const ml_torch_tally *torch = ml_replay_torch_tally(replay);
   if (torch) counts.ooms = torch->num_ooms; /* Which leaves out requests that it rejects early. */
   fprintf(file, "%" PRIu64 ",%s,%s,%" PRIu64, index, op, step.has_failed ? "oom" : "ok",
           step.address);
@@ -66,8 +70,8 @@ static ml_status write_rows(FILE *file, void *context) {
       peaks.bytes[i] = ml_max(kind == ML_OP_RESET_PEAKS ? 0 : peaks.bytes[i], now.bytes[i]);
     if (letters[kind]) write_row(file, replay, index++, letters[kind], step, now);
   }
-  const ml_torch_stats *torch = ml_replay_torch_figures(replay);
-  write_row(file, replay, index, "peak", step, torch ? TORCH_GAUGES(torch, peak) : peaks);
+  const ml_torch_tally *torch = ml_replay_torch_tally(replay);
+  write_row(file, replay, index, "peak", step, torch ? torch_gauges(torch, joint_peak) : peaks);
   return ML_OK;
 }
 

@@ -22,6 +22,10 @@ typedef struct ml_managed_ops ml_managed_ops;
 typedef struct ml_backend {
   const ml_backend_ops *ops;
   char *_Atomic fault;
+
+  /* Changes whenever a mark may have been reached, so that a pool need not ask about each stream.
+   * It stays 0 on a backend that cannot tell, or whose new marks may be reached at once. */
+  uint64_t news;
 } ml_backend;
 
 typedef struct ml_queue {

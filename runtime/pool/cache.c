@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/inlining.h"
 #include "pool/policy/policy.h"
 
 static ml_arena *find_arena(const ml_pool *pool, uint32_t arena) {
@@ -44,7 +45,7 @@ void ml_cache_release(ml_pool *pool, ml_index block) {
   ml_records_recycle(&pool->records, block);
 }
 
-void ml_cache_release_idle(ml_pool *pool) {
+ML_SELDOM void ml_cache_release_idle(ml_pool *pool) {
   for (ml_index block; (block = pool->idle.first);) {
     ml_cache_take(pool, block);
     ml_cache_release(pool, block);
@@ -97,7 +98,7 @@ static void merge_if_free(ml_pool *pool, ml_index block, ml_index neighbour) {
   ml_records_absorb(&pool->records, block, neighbour);
 }
 
-void ml_cache_put(ml_pool *pool, ml_index block) {
+ML_HOT_PATH void ml_cache_put(ml_pool *pool, ml_index block) {
   const ml_record *record = ml_pool_record(pool, block);
   merge_if_free(pool, block, record->before);
   merge_if_free(pool, block, record->after);

@@ -1,5 +1,6 @@
 #include "pool/history.h"
 
+#include "core/inlining.h"
 #include "pool/pool.h"
 
 static ml_period joined(ml_period a, ml_period b) {
@@ -34,7 +35,7 @@ void ml_history_settle(ml_pool *pool) {
   history->failures = pool->num_oom;
 }
 
-void ml_history_advance(ml_pool *pool, uint64_t event) {
+ML_SELDOM void ml_history_advance(ml_pool *pool, uint64_t event) {
   ml_pool_history *history = &pool->history;
   ml_history_settle(pool);
   while (event >> history->shift >= ML_HISTORY_PERIODS) halve(history);

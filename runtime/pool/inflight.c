@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/inlining.h"
 #include "pool/policy/policy.h"
 
 static ml_fence *fence_at(const ml_pool *pool, uint32_t fence) {
@@ -20,7 +21,8 @@ void ml_inflight_destroy(ml_inflight *inflight) {
   free(inflight->polled.items);
 }
 
-static ml_status add_fence(ml_pool *pool, ml_index block, uint16_t stream, uint64_t ticket) {
+ML_SELDOM static ml_status add_fence(ml_pool *pool, ml_index block, uint16_t stream,
+                                     uint64_t ticket) {
   ml_inflight *inflight = &pool->inflight;
   uint32_t fence = inflight->first_spare_fence;
   if (fence) {
@@ -131,7 +133,7 @@ static void file_away(ml_pool *pool, ml_index block) {
   ml_list_append(&pool->inflight.blocks, pool->records.items, block);
 }
 
-void ml_inflight_enter(ml_pool *pool, ml_index block) {
+ML_SELDOM void ml_inflight_enter(ml_pool *pool, ml_index block) {
   const ml_record *record = ml_pool_record(pool, block);
   for (uint32_t fence = record->fences; fence; fence = fence_at(pool, fence)->next_of_block)
     enqueue_fence(pool, fence);
@@ -151,8 +153,9 @@ static void poll_stream(ml_pool *pool, const ml_pool_stream *stream) {
   }
 }
 
-static void poll_streams(ml_pool *pool) {
+ML_SELDOM static void poll_streams(ml_pool *pool) {
   size_t kept = 0;
+  pool->inflight.news_seen = pool->backend->news;
   for (size_t i = 0; i < pool->inflight.polled.count; i++) {
     uint16_t number = pool->inflight.polled.items[i];
     ml_pool_stream *stream = &pool->streams.items[number];
@@ -163,8 +166,13 @@ static void poll_streams(ml_pool *pool) {
   pool->inflight.polled.count = kept;
 }
 
+static bool is_worth_polling(const ml_pool *pool) {
+  uint64_t news = pool->backend->news;
+  return pool->inflight.polled.count > 0 && (news == 0 || news != pool->inflight.news_seen);
+}
+
 void ml_inflight_retire(ml_pool *pool) {
-  if (pool->inflight.polled.count > 0) poll_streams(pool);
+  if (is_worth_polling(pool)) poll_streams(pool);
   for (ml_index block; (block = pool->inflight.finished.first);) {
     ml_list_remove(&pool->inflight.finished, pool->records.items, block);
     ml_pool_record(pool, block)->state = ML_LOOSE;
@@ -184,7 +192,7 @@ ml_index ml_inflight_best_fit(const ml_pool *pool, uint16_t stream, uint64_t siz
   return ordered ? ml_arena_best_fit(ordered, pool->records.items, size) : ML_NONE;
 }
 
-ml_index ml_inflight_reclaim(ml_pool *pool, ml_index block, uint64_t size) {
+ML_SELDOM ml_index ml_inflight_reclaim(ml_pool *pool, ml_index block, uint64_t size) {
   const ml_record *record = ml_pool_record(pool, block);
   unlist(pool, block);
   pool->inflight.bytes -= size;

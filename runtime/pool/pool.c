@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/inlining.h"
 #include "memlab/stream.h"
 #include "pool/cache.h"
 #include "pool/expandable.h"
@@ -163,7 +164,7 @@ ml_index ml_pool_hand_out(ml_pool *pool, ml_index loose, const ml_request *reque
 }
 
 /* A private pool serves the capture of a graph, during which events may not be polled. */
-ml_status ml_pool_alloc(ml_pool *pool, ml_request request, ml_index *block) {
+ML_HOT_PATH ml_status ml_pool_alloc(ml_pool *pool, ml_request request, ml_index *block) {
   ml_index loose;
   ml_status status = prepare(pool, &request);
   if (status != ML_OK) return count_failure(pool, status);
@@ -178,7 +179,7 @@ static ml_status policy_report(ml_pool *pool) {
   return pool->policy->report ? pool->policy->report(pool) : ML_OK;
 }
 
-ml_status ml_pool_free(ml_pool *pool, ml_index block) {
+ML_HOT_PATH ml_status ml_pool_free(ml_pool *pool, ml_index block) {
   ml_record *record = ml_pool_record(pool, block);
   ml_records_prefetch(&pool->records, record->before);
   ml_records_prefetch(&pool->records, record->after);
@@ -224,7 +225,7 @@ static ml_status release_and_map(ml_pool *pool, const ml_request *request, ml_in
   return map(pool, (const adoption *)request, loose);
 }
 
-ml_status ml_pool_adopt(ml_pool *pool, int file, ml_request request, ml_index *mapping) {
+ML_SELDOM ml_status ml_pool_adopt(ml_pool *pool, int file, ml_request request, ml_index *mapping) {
   adoption wanted = {request, file};
   ml_index loose;
   ML_TRY(ml_pool_reserve_records(pool));
@@ -243,7 +244,7 @@ ml_status ml_pool_adopt(ml_pool *pool, int file, ml_request request, ml_index *m
   return ML_OK;
 }
 
-void ml_pool_drop(ml_pool *pool, ml_index mapping) {
+ML_SELDOM void ml_pool_drop(ml_pool *pool, ml_index mapping) {
   ml_record *record = ml_pool_record(pool, mapping);
   take_back(pool, record);
   pool->reserved_bytes -= record->size;
@@ -253,7 +254,7 @@ void ml_pool_drop(ml_pool *pool, ml_index mapping) {
   ml_records_recycle(&pool->records, mapping);
 }
 
-ml_status ml_pool_release_cached(ml_pool *pool, uint64_t *bytes) {
+ML_SELDOM ml_status ml_pool_release_cached(ml_pool *pool, uint64_t *bytes) {
   if (pool->policy->before_release) ML_TRY(pool->policy->before_release(pool));
   uint64_t before = pool->reserved_bytes;
   ml_inflight_retire(pool);
@@ -287,7 +288,7 @@ ml_pool_stats ml_pool_read_stats(ml_pool *pool) {
   };
 }
 
-void ml_pool_reset_peaks(ml_pool *pool) {
+ML_SELDOM void ml_pool_reset_peaks(ml_pool *pool) {
   ml_inflight_observe(pool);
   ml_peaks_reset(&pool->peaks, ml_pool_gauges(pool));
   if (pool->policy->note_reset) pool->policy->note_reset(pool);

@@ -64,6 +64,7 @@ typedef struct ml_inflight {
   ML_ARRAY(ml_fence) fences;
   uint32_t first_spare_fence;
   ML_ARRAY(uint16_t) polled; /* Streams that may have fences. Has room for them all. */
+  uint64_t news_seen;        /* The backend's, at the last poll. */
   ml_list blocks, finished;
   uint64_t bytes;
 } ml_inflight;

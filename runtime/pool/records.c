@@ -1,6 +1,7 @@
 #include "pool/records.h"
 
 #include "core/error.h"
+#include "core/inlining.h"
 
 #define MAX_RECORDS (1U << ML_INDEX_BITS)
 
@@ -31,7 +32,7 @@ ml_status ml_records_bequeath(const ml_records *records, ml_generations *generat
   return ML_OK;
 }
 
-ml_status ml_records_add_spares(ml_records *records, uint32_t needed) {
+ML_SELDOM ml_status ml_records_add_spares(ml_records *records, uint32_t needed) {
   const ml_generations *inherited = records->inherited;
   while (records->spare_count < needed) {
     if (records->count == MAX_RECORDS)

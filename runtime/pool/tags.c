@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/inlining.h"
 
 ml_status ml_tags_init(ml_tags *tags) {
   *tags = (ml_tags){0};
@@ -15,7 +16,7 @@ void ml_tags_destroy(ml_tags *tags) {
   ml_interner_destroy(&tags->names);
 }
 
-ml_status ml_tags_intern(ml_tags *tags, const char *name, uint32_t *number) {
+ML_SELDOM ml_status ml_tags_intern(ml_tags *tags, const char *name, uint32_t *number) {
   ML_TRY(ml_array_reserve(tags, 1));
   ML_TRY(ml_intern(&tags->names, name, number));
   if (*number == tags->count) ml_array_push(tags, (ml_tag){0});

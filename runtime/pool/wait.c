@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/inlining.h"
 #include "pool/cache.h"
 #include "pool/inflight.h"
 
@@ -68,8 +69,8 @@ static bool could_make_room(const ml_pool *pool, ml_room needed) {
   return false;
 }
 
-ml_status ml_wait_and_retry(ml_pool *pool, ml_request *request, ml_room needed, ml_attempt *attempt,
-                            ml_index *block) {
+ML_SELDOM ml_status ml_wait_and_retry(ml_pool *pool, ml_request *request, ml_room needed,
+                                      ml_attempt *attempt, ml_index *block) {
   while (could_make_room(pool, needed)) {
     /* Asking again after every block would be quadratic, and only another thread can change the
      * answer. Each wait ends at least one fence. */

@@ -74,7 +74,8 @@ static ml_status torch_stats(const ml_slot *slot, ml_torch_stats *result, size_t
   if (slot->pool->policy != &ml_pytorch_policy)
     return ml_fail(ML_NOT_SUPPORTED, "only the pytorch policy keeps these, and %s uses %s",
                    slot->config.name, slot->config.policy);
-  return ml_give_sized(result, size, &ml_torch_of(slot->pool)->stats, sizeof(ml_torch_stats));
+  ml_torch_stats stats = ml_torch_read_stats(slot->pool);
+  return ml_give_sized(result, size, &stats, sizeof stats);
 }
 
 ml_status ml_get_torch_stats_sized(ml_device device, ml_torch_stats *stats, size_t size) {

@@ -2,6 +2,7 @@
  * docs/policies.md gives the reasons for its defaults. */
 #include <strings.h>
 
+#include "core/inlining.h"
 #include "memlab/units.h"
 #include "pool/cache.h"
 #include "pool/inflight.h"
@@ -60,7 +61,7 @@ static ml_index reuse(ml_pool *pool, uint16_t stream, uint64_t size) {
 }
 
 /* Rounding a segment up is pointless if it could not be cut, and wrong if it would not fit. */
-static ml_status grow(ml_pool *pool, const ml_request *request, ml_index *block) {
+ML_SELDOM static ml_status grow(ml_pool *pool, const ml_request *request, ml_index *block) {
   uint64_t size = rounded_size(request), stepped = ml_round_up(size, SEGMENT_STEP);
   uint64_t preferred = can_cut(pool, stepped) ? stepped : size;
   ml_status status = ml_cache_grow(pool, SHARED_ARENA, preferred, block);
@@ -82,7 +83,7 @@ static ml_status place_now(ml_pool *pool, const ml_request *request, ml_index *b
   return grow(pool, request, block);
 }
 
-static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {
+ML_HOT_PATH static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {
   ml_status status = place_now(pool, request, block);
   if (status != ML_OUT_OF_MEMORY) return status;
   ml_room needed = {.block = rounded_size(request), .growth = request->bytes};

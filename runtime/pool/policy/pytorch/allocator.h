@@ -16,9 +16,27 @@ typedef struct ml_torch_lane {
   uint32_t next_of_stream; /* A lane's number plus one, or 0. */
 } ml_torch_lane;
 
+/* The least from which an ml_torch_pool_stat follows, since a request updates seven of them. */
+typedef struct ml_torch_gauge {
+  uint64_t current[2], peak[2], allocated[2]; /* Small, then large. */
+  uint64_t joint_peak;
+} ml_torch_gauge;
+
+typedef struct ml_torch_tally {
+#define ML_GAUGE(name) ml_torch_gauge name;
+#define ML_PLAIN_STAT(name) ml_torch_stat name;
+#define ML_COUNT(name) uint64_t name;
+  ML_TORCH_POOL_STATS(ML_GAUGE)
+  ML_TORCH_PLAIN_STATS(ML_PLAIN_STAT)
+  ML_TORCH_COUNTS(ML_COUNT)
+#undef ML_GAUGE
+#undef ML_PLAIN_STAT
+#undef ML_COUNT
+} ml_torch_tally;
+
 typedef struct ml_torch_allocator {
   ml_torch_settings settings;
-  ml_torch_stats stats;
+  ml_torch_tally stats;
   uint64_t device_bytes;
   uint64_t limit;           /* From the memory fraction. */
   uint64_t rejection_limit; /* From throw_on_cudamalloc_oom. */

@@ -1,7 +1,9 @@
 #include "core/error.h"
+#include "core/inlining.h"
 #include "pool/policy/pytorch/allocator.h"
 
-static ml_status add_lane(ml_torch_allocator *self, uint16_t stream, uint16_t private_pool) {
+ML_SELDOM static ml_status add_lane(ml_torch_allocator *self, uint16_t stream,
+                                    uint16_t private_pool) {
   while (self->first_lanes.count <= stream) {
     ML_TRY(ml_array_reserve(&self->first_lanes, 1));
     ml_array_push(&self->first_lanes, 0);

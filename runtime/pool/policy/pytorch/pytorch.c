@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/inlining.h"
 #include "pool/cache.h"
 #include "pool/inflight.h"
 #include "pool/policy/policy.h"
@@ -14,13 +15,11 @@ static const ml_torch_settings *settings_of(const ml_pool *pool) {
   return &ml_torch_of(pool)->settings;
 }
 
-static ml_torch_stats *stats_of(const ml_pool *pool) { return &ml_torch_of(pool)->stats; }
+static ml_torch_tally *stats_of(const ml_pool *pool) { return &ml_torch_of(pool)->stats; }
 
 static ml_status configure(void *state, const char *options) {
   ml_torch_allocator *self = state;
-  ML_TRY(ml_torch_parse_settings(options, &self->settings));
-  self->stats.max_split_size = (int64_t)self->settings.max_split;
-  return ML_OK;
+  return ml_torch_parse_settings(options, &self->settings);
 }
 
 static uint64_t share_of_device(const ml_pool *pool, double fraction) {
@@ -145,7 +144,8 @@ static ml_status make_room(ml_pool *pool, ml_request *request, demand wanted, ml
 }
 
 /* A request that is rejected ends at once, and PyTorch does not count it as out of memory. */
-static ml_status obtain_block(ml_pool *pool, ml_request *request, demand wanted, ml_index *block) {
+ML_SELDOM static ml_status obtain_block(ml_pool *pool, ml_request *request, demand wanted,
+                                        ml_index *block) {
   const ml_torch_allocator *self = ml_torch_of(pool);
   uint64_t rejections = self->rejections;
   if (ml_torch_collects_garbage(pool)) ml_torch_collect_garbage(pool);
@@ -172,7 +172,7 @@ static void move_inactive(const ml_pool *pool, uint32_t arena, uint64_t bytes_ad
   ml_torch_pool_move(&stats_of(pool)->inactive_split_bytes, arena, bytes_added, bytes_removed);
 }
 
-static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {
+ML_HOT_PATH static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {
   demand wanted;
   ML_TRY(demand_of(pool, request, &wanted));
   if (request->private_pool && !is_capturing(pool, request)) ml_inflight_retire(pool);
@@ -189,7 +189,7 @@ static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {
   uint64_t found = record->size, inactive_before = ml_is_whole_segment(record) ? 0 : found;
   if (is_worth_splitting(pool, record, wanted.size)) ml_cache_trim(pool, *block, wanted.size);
 
-  ml_torch_stats *stats = stats_of(pool);
+  ml_torch_tally *stats = stats_of(pool);
   move_inactive(pool, arena, found - record->size, inactive_before > 0, inactive_before);
   ml_torch_pool_rise(&stats->allocation, arena, 1);
   ml_torch_pool_rise(&stats->allocated_bytes, arena, record->size);
@@ -201,15 +201,15 @@ static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {
 }
 
 static void note_free(ml_pool *pool, const ml_record *block) {
-  ml_torch_stats *stats = stats_of(pool);
+  ml_torch_tally *stats = stats_of(pool);
   ml_torch_pool_fall(&stats->allocation, block->arena, 1);
   ml_torch_pool_fall(&stats->allocated_bytes, block->arena, block->size);
   if (ml_torch_is_oversize(pool, block->size)) ml_torch_fall(&stats->oversize_allocations, 1);
 }
 
-static void retire(ml_pool *pool, ml_index block) {
+ML_HOT_PATH static void retire(ml_pool *pool, ml_index block) {
   const ml_record *record = ml_pool_record(pool, block);
-  ml_torch_stats *stats = stats_of(pool);
+  ml_torch_tally *stats = stats_of(pool);
   uint64_t own_size = record->size;
   ml_torch_pool_fall(&stats->active, record->arena, 1);
   ml_torch_pool_fall(&stats->active_bytes, record->arena, own_size);
@@ -223,7 +223,7 @@ static void retire(ml_pool *pool, ml_index block) {
 }
 
 static void note_release(ml_pool *pool, const ml_record *segment) {
-  ml_torch_stats *stats = stats_of(pool);
+  ml_torch_tally *stats = stats_of(pool);
   stats->num_device_free++;
   ml_torch_pool_fall(&stats->segment, segment->arena, 1);
   ml_torch_pool_fall(&stats->reserved_bytes, segment->arena, segment->size);

@@ -44,7 +44,7 @@ void ml_torch_collect_garbage(ml_pool *pool) {
   const ml_torch_allocator *self = ml_torch_of(pool);
   if (self->settings.is_expandable) return;
   uint64_t goal = (uint64_t)(self->settings.collection_threshold * (double)self->limit);
-  while (self->stats.reserved_bytes.all.current > goal && collect_older_half(pool) > 0) {
+  while (ml_torch_current(&self->stats.reserved_bytes) > goal && collect_older_half(pool) > 0) {
   }
 }
 
@@ -73,7 +73,7 @@ static bool is_in_use(const ml_pool *pool, uint32_t arena) {
 
 /* What is left of a block is smaller than a page, and so is not met again. */
 static void unmap_free_blocks(ml_pool *pool, uint32_t arena) {
-  ml_torch_stats *stats = &ml_torch_of(pool)->stats;
+  ml_torch_tally *stats = &ml_torch_of(pool)->stats;
   for (ml_index block = ml_cache_best_fit(pool, arena, ml_torch_page_size(pool, arena)), next;
        block; block = next) {
     next = ml_cache_next_larger(pool, block);

@@ -5,20 +5,40 @@
 
 static void reset_peak(ml_torch_stat *stat) { stat->peak = stat->current; }
 
-static void reset_pool_peaks(ml_torch_pool_stat *stat) {
-  reset_peak(&stat->all);
-  reset_peak(&stat->small_pool);
-  reset_peak(&stat->large_pool);
+static void reset_pool_peaks(ml_torch_gauge *gauge) {
+  gauge->peak[0] = gauge->current[0];
+  gauge->peak[1] = gauge->current[1];
+  gauge->joint_peak = ml_torch_current(gauge);
 }
 
-void ml_torch_reset_peaks(ml_torch_stats *stats) {
+static ml_torch_stat stat_of(uint64_t current, uint64_t peak, uint64_t allocated) {
+  return (ml_torch_stat){current, peak, allocated, allocated - current};
+}
+
+static ml_torch_pool_stat pool_stat_of(const ml_torch_gauge *gauge) {
+  return (ml_torch_pool_stat){stat_of(ml_torch_current(gauge), gauge->joint_peak,
+                                      gauge->allocated[0] + gauge->allocated[1]),
+                              stat_of(gauge->current[0], gauge->peak[0], gauge->allocated[0]),
+                              stat_of(gauge->current[1], gauge->peak[1], gauge->allocated[1])};
+}
+
+ml_torch_stats ml_torch_read_stats(const ml_pool *pool) {
+  const ml_torch_allocator *self = ml_torch_of(pool);
+#define EXPAND(name) .name = pool_stat_of(&self->stats.name),
+#define COPY(name) .name = self->stats.name,
+  return (ml_torch_stats){.max_split_size = (int64_t)self->settings.max_split,
+                          ML_TORCH_POOL_STATS(EXPAND) ML_TORCH_PLAIN_STATS(COPY)
+                              ML_TORCH_COUNTS(COPY)};
+}
+
+void ml_torch_reset_peaks(ml_torch_tally *stats) {
 #define RESET_POOL_STAT(name) reset_pool_peaks(&stats->name);
 #define RESET_PLAIN_STAT(name) reset_peak(&stats->name);
   ML_TORCH_POOL_STATS(RESET_POOL_STAT)
   ML_TORCH_PLAIN_STATS(RESET_PLAIN_STAT)
 }
 
-static void count_block(const ml_pool *pool, ml_torch_stats *sum, const ml_record *block) {
+static void count_block(const ml_pool *pool, ml_torch_tally *sum, const ml_record *block) {
   uint32_t arena = block->arena;
   bool has_segments = !ml_is_expandable(pool, arena);
   ml_torch_pool_rise(&sum->reserved_bytes, arena, block->size);
@@ -44,8 +64,8 @@ static uint64_t segment_bytes(const ml_pool *pool, const ml_record *first) {
   return last->address + last->size - first->address;
 }
 
-static ml_torch_stats count_records(const ml_pool *pool) {
-  ml_torch_stats sum = {.max_split_size = ml_torch_of(pool)->stats.max_split_size};
+static ml_torch_tally count_records(const ml_pool *pool) {
+  ml_torch_tally sum = {0};
   for (ml_index index = 1; index < pool->records.count; index++) {
     const ml_record *block = ml_pool_record(pool, index);
     if (block->state == ML_SPARE || block->state == ML_ADOPTED || block->state == ML_HOLE) continue;
@@ -58,14 +78,13 @@ static ml_torch_stats count_records(const ml_pool *pool) {
 
 void ml_torch_recount(const ml_pool *pool) { ml_torch_of(pool)->stats = count_records(pool); }
 
-static bool agree(const ml_torch_pool_stat *a, const ml_torch_pool_stat *b) {
-  return a->all.current == b->all.current && a->small_pool.current == b->small_pool.current &&
-         a->large_pool.current == b->large_pool.current;
+static bool agree(const ml_torch_gauge *a, const ml_torch_gauge *b) {
+  return a->current[0] == b->current[0] && a->current[1] == b->current[1];
 }
 
 ml_status ml_torch_check_stats(const ml_pool *pool) {
-  const ml_torch_stats *stats = &ml_torch_of(pool)->stats;
-  ml_torch_stats recomputed = count_records(pool);
+  const ml_torch_tally *stats = &ml_torch_of(pool)->stats;
+  ml_torch_tally recomputed = count_records(pool);
 #define COMPARE(name) ML_INVARIANT(agree(&stats->name, &recomputed.name));
   ML_TORCH_POOL_STATS(COMPARE)
   return ML_OK;
