@@ -14,6 +14,7 @@ local PARAMS = {
   ["oversubscription.lua"] = { "capacity=16MiB", "piece=4MiB", "sweeps=2" },
   ["side_stream.lua"] = { "batches=6", "size=2MiB", "limit=4MiB", "work=1ms" },
   ["train_step.lua"] = { "batch=1", "length=64" },
+  ["train_then_evaluate.lua"] = { "batch=1" },
   ["transient.lua"] = { "batch=1", "length=64", "hidden=256", "heads=4" },
 }
 
