@@ -10,8 +10,12 @@ import { colour, freshContext, legend, SHAPES } from "./paint.js";
 /** @typedef {import("./layout.js").Segment} Segment */
 /** @typedef {{ piece: Piece, segment: Segment, x: number, y: number, width: number }} Box */
 
-const [ROW, BAR, TITLE, WIDEST_GAP] = [24, 16, 24, 4];
+const [ROW, BAR, TITLE, TITLE_LINE, WIDEST_GAP] = [24, 16, 24, 15, 4];
+
+/** A few pieces over many rows would look like many. */
+const FEWEST_IN_ROW = 4;
 const [ROWS_IN_ALL, MOST_LANES, TALLEST] = [8, 40, 16000];
+const NARROWEST_FOR_ONE_LINE = 700;
 const MAGNIFICATIONS = [1, 4, 16];
 const FRAMES_SHOWN = 14;
 
@@ -42,7 +46,7 @@ function titleOf({ lane, segments, size: bytes, free }) {
     ? count(segments.length, "mapped stretch", "mapped stretches")
     : count(segments.length, "segment");
   const name = parts.filter(Boolean).join(", ") || "all streams";
-  return `${name}: ${size(bytes)} in ${held}, ${share(free, bytes)} free`;
+  return [`${name}:`, `${size(bytes)} in ${held}, ${share(free, bytes)} free.`];
 }
 
 /** @param {Layout} layout */
@@ -95,6 +99,7 @@ export class AddressMap {
     this.redraw = () => {};
     this.canvas = el("canvas", { id: "map-canvas", tabindex: 0, role: "application" });
     this.canvas.setAttribute("aria-label", "Address map. Arrows go from block to block.");
+    this.cursor = el("div", { id: "map-cursor" });
     this.remark = note();
     const magnify = (/** @type {number} */ position) => {
       this.magnification = MAGNIFICATIONS[position];
@@ -109,7 +114,7 @@ export class AddressMap {
       controls,
       note(ADVICE),
       legend(KEYS),
-      this.canvas,
+      el("div", { id: "map-frame" }, this.canvas, this.cursor),
       this.remark,
     );
     this.listen();
@@ -148,6 +153,8 @@ export class AddressMap {
     if (!box) return;
     this.focused = box;
     this.redraw();
+    this.cursor.style.top = `${box.y}px`;
+    this.cursor.scrollIntoView({ block: "nearest" });
     const { left, top } = this.canvas.getBoundingClientRect();
     tooltip(this.describe(box), { clientX: left + box.x, clientY: top + box.y + BAR });
   }
@@ -208,20 +215,25 @@ export class AddressMap {
     let top = 0;
     this.boxes = [];
     for (const lane of lanes) {
-      const wanted = Math.max(1, Math.round((ROWS_IN_ALL * lane.size) / total));
+      const pieces = d3.sum(lane.segments.map((segment) => segment.pieces.length));
+      const due = Math.min((ROWS_IN_ALL * lane.size) / total, pieces / FEWEST_IN_ROW);
+      const wanted = Math.max(1, Math.round(due));
       const rows = Math.min(wanted * this.magnification, Math.floor(TALLEST / ROW / lanes.length));
-      titles.push({
-        text: `${titleOf(lane)}. A row is ${size(lane.size / rows)}.`,
-        y: top + TITLE - 1,
-      });
-      top += TITLE + ROW - BAR;
+      const phrases = titleOf(lane);
+      if (rows > 1) phrases.push(`A row is ${size(lane.size / rows)}.`);
+      top += TITLE - TITLE_LINE;
+      for (const text of width < NARROWEST_FOR_ONE_LINE ? phrases : [phrases.join(" ")]) {
+        top += TITLE_LINE;
+        titles.push({ text, y: top - 1 });
+      }
+      top += ROW - BAR;
       setInRows(lane, { top, rows, width }, this.boxes);
       top += rows * ROW - (ROW - BAR);
     }
     const rest = layout.lanes.slice(MOST_LANES);
     const restBytes = size(d3.sum(rest.map((lane) => lane.size)));
     this.remark.textContent = rest[0]
-      ? `${count(rest.length, "smaller group")} hold ${restBytes}.`
+      ? `Not drawn: ${restBytes} in ${count(rest.length, "smaller group")}.`
       : "";
     if (!lanes[0]) this.remark.textContent = "Nothing is reserved at this moment.";
     return { titles, height: top + 4 };

@@ -1,22 +1,32 @@
 // A plain plot with two axes, for the smaller charts.
 import { el } from "./dom.js";
-import { duration, sizeTicks } from "./format.js";
+import { duration, isSize, printable, sizeTicks } from "./format.js";
 
 const MARGIN = { left: 72, right: 24, top: 22, bottom: 38 };
 
-/** @typedef {{ name: string, title: string, domain: number[] }} Axis The name tells the unit. */
+/**
+ * @typedef {object} Axis
+ * @property {string} name It tells the unit.
+ * @property {string} title
+ * @property {number[]} domain
+ * @property {boolean} [hasFractions]
+ */
 
 /**
  * @param {any} axis
- * @param {string} name
+ * @param {Axis} measure
  * @param {number} wanted
  */
-function withTicks(axis, name, wanted) {
-  if (/(^|_)bytes(_|$)/.test(name)) {
+function withTicks(axis, { name, hasFractions }, wanted) {
+  if (isSize(name)) {
     const { values, label } = sizeTicks(axis.scale().domain(), wanted);
     return axis.tickValues(values).tickFormat(label);
   }
-  return name.endsWith("_ns") ? axis.ticks(wanted).tickFormat(duration) : axis.ticks(wanted, ",~f");
+  /** @type {number[]} */
+  const ticks = axis.scale().ticks(wanted);
+  return axis
+    .tickValues(ticks.filter((tick) => hasFractions || Number.isInteger(tick)))
+    .tickFormat(name.endsWith("_ns") ? duration : d3.format(",.7~g"));
 }
 
 /**
@@ -34,16 +44,16 @@ export function plotOf(width, height, across, up) {
   svg
     .append("g")
     .attr("transform", `translate(0,${height - MARGIN.bottom})`)
-    .call(withTicks(d3.axisBottom(x), across.name, Math.ceil(width / 160)));
+    .call(withTicks(d3.axisBottom(x), across, Math.ceil(width / 160)));
   svg
     .append("g")
     .attr("transform", `translate(${MARGIN.left},0)`)
-    .call(withTicks(d3.axisLeft(y), up.name, Math.ceil(height / 60)));
-  svg.append("text").attr("y", 12).text(up.title);
+    .call(withTicks(d3.axisLeft(y), up, Math.ceil(height / 60)));
+  svg.append("text").attr("y", 12).text(printable(up.title));
   svg
     .append("text")
     .attr("transform", `translate(${width - MARGIN.right},${height - 4})`)
     .attr("text-anchor", "end")
-    .text(across.title);
+    .text(printable(across.title));
   return { element, svg, x, y };
 }

@@ -1,5 +1,5 @@
 // Making elements. Text only ever enters as a text node, so a user's can never be markup.
-import { size, whole } from "./format.js";
+import { printable, size, whole } from "./format.js";
 
 /** @typedef {Node | string | false | undefined} Child */
 
@@ -13,7 +13,8 @@ import { size, whole } from "./format.js";
 export function el(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
-  for (const child of children) if (child) element.append(child);
+  for (const child of children)
+    if (child) element.append(typeof child === "string" ? printable(child) : child);
   return element;
 }
 
@@ -78,13 +79,17 @@ export function section(id, title, controls, ...body) {
  * @param {Child[][]} rows
  */
 export function table(alignments, headings, rows) {
+  const LONGEST_UNBROKEN = 30;
   /** @type {(tag: "td" | "th", cells: Child[]) => HTMLElement} */
-  const line = (tag, cells) =>
-    el(
-      "tr",
-      {},
-      ...cells.map((cell, i) => el(tag, alignments[i] === "r" ? { class: "number" } : {}, cell)),
-    );
+  const line = (tag, cells) => {
+    const row = el("tr");
+    for (const [i, content] of cells.entries()) {
+      const cell = row.appendChild(el(tag, {}, content));
+      cell.classList.toggle("number", alignments[i] === "r");
+      cell.classList.toggle("long", (cell.textContent ?? "").length > LONGEST_UNBROKEN);
+    }
+    return row;
+  };
   const body = el("tbody");
   for (const cells of rows) body.append(line("td", cells));
   return el("div", { class: "wide" }, el("table", {}, el("thead", {}, line("th", headings)), body));
@@ -96,11 +101,11 @@ export function table(alignments, headings, rows) {
  * @param {{ clientX: number, clientY: number }} [point]
  */
 export function tooltip(lines, point) {
-  const GAP = 14;
+  const [GAP, LONGEST_LINE] = [14, 240];
   const box = byId("tooltip");
   box.hidden = !lines;
   if (!lines || !point) return;
-  box.textContent = lines.join("\n");
+  box.textContent = lines.map((line) => printable(line, LONGEST_LINE)).join("\n");
   box.style.left = "0";
   const left = Math.min(point.clientX + GAP, window.innerWidth - box.offsetWidth - 2 * GAP);
   const fitsBelow = point.clientY + GAP + box.offsetHeight < window.innerHeight;
@@ -132,8 +137,32 @@ export function explainOnHover(element, describe) {
  */
 export function onKeys(element, actions) {
   element.addEventListener("keydown", (event) => {
-    if (!Object.hasOwn(actions, event.key) || event.ctrlKey || event.metaKey) return;
+    if (!Object.hasOwn(actions, event.key) || event.ctrlKey || event.metaKey || event.altKey)
+      return;
     event.preventDefault();
     actions[event.key](event);
+  });
+}
+
+/**
+ * Makes many elements one stop for Tab, among which the arrows move.
+ * @param {HTMLElement} holder
+ * @param {string} selector Those inside it with a `tabindex`, which is 0 for one and else -1.
+ */
+export function walkWithArrows(holder, selector) {
+  const items = () => /** @type {HTMLElement[]} */ ([...holder.querySelectorAll(selector)]);
+  /** @type {(step: number) => (event: KeyboardEvent) => void} */
+  const move = (step) => (event) => {
+    const all = items();
+    all[all.indexOf(/** @type {HTMLElement} */ (event.target)) + step]?.focus();
+  };
+  onKeys(holder, {
+    ArrowRight: move(1),
+    ArrowDown: move(1),
+    ArrowLeft: move(-1),
+    ArrowUp: move(-1),
+  });
+  holder.addEventListener("focusin", ({ target }) => {
+    for (const item of items()) item.tabIndex = item === target ? 0 : -1;
   });
 }

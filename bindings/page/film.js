@@ -1,7 +1,7 @@
 // Unpacks a film, which runtime/analysis/film.h describes. Moment N is just after event N.
 import { readExtents } from "./extents.js";
 
-const MARKS = ["failure", "retry", "empty_cache", "reset_peaks"];
+const MARKS = ["failure", "retry", "empty_cache", "reset_peaks", "recorded_failure"];
 export const MAPPINGS_LANE = 0;
 
 /** @type {Lane[]} */

@@ -1,12 +1,12 @@
 // Who holds the memory at a moment, as a flame graph that hangs from its root.
-import { el, explainOnHover, menu, note, section, tooltip } from "./dom.js";
+import { el, explainOnHover, menu, note, section, tooltip, walkWithArrows } from "./dom.js";
 import { nameOf } from "./film.js";
 import { count, share, size } from "./format.js";
 
 /** @typedef {import("./film.js").Film} Film */
 /** @typedef {{ name: string, bytes: number, blocks: number, children: Map<string, Holder> }} Holder */
 
-const ROW = 20;
+const [ROW, DEEPEST] = [20, 200];
 const [THINNEST, THINNEST_LABELLED] = [6, 40];
 
 /** @type {(name: string) => Holder} */
@@ -21,6 +21,8 @@ const newHolder = (name) => ({ name, bytes: 0, blocks: 0, children: new Map() })
 function callsOf(film, { frames, site, tag }, isShown) {
   const shown = frames.map((frame) => film.frames[frame]).filter(isShown);
   const calls = shown[0] ? shown.map(({ text }) => text).reverse() : site ? [site] : [];
+  const excess = calls.length - DEEPEST;
+  if (excess > 1) calls.splice(DEEPEST / 2, excess, `(${count(excess, "more frame")})`);
   return tag ? [...calls, tag] : calls;
 }
 
@@ -35,6 +37,22 @@ const GROUPINGS = {
   "call site": (_, origin) => [origin.site ?? nameOf(origin)],
   tag: (_, { site, tag }) => [tag ?? "(no tag)", ...(site ? [site] : [])],
 };
+
+/**
+ * The largest first. Those too thin to draw are summed, lest their bytes seem the holder's own.
+ * @param {Holder} holder
+ * @param {number} width
+ */
+function visibleChildren({ children, bytes }, width) {
+  const sorted = [...children.values()].sort((a, b) => b.bytes - a.bytes);
+  const shown = sorted.filter((child) => width * (child.bytes / bytes) >= THINNEST);
+  const rest = newHolder(`(${count(sorted.length - shown.length, "smaller holder")})`);
+  for (const child of sorted.slice(shown.length)) {
+    rest.bytes += child.bytes;
+    rest.blocks += child.blocks;
+  }
+  return [...shown, rest];
+}
 
 export class Flame {
   /**
@@ -66,6 +84,7 @@ export class Flame {
     this.search.addEventListener("input", onSearch);
     this.found = el("span", { id: "found", role: "status" });
     this.graph = el("div", { id: "flame-graph" });
+    walkWithArrows(this.graph, "button");
     const controls = [
       this.found,
       el("label", {}, "Search ", this.search),
@@ -133,6 +152,7 @@ export class Flame {
     const label = `${name.replace(/^.*[/\\](?=[^/\\]*:\d+ in )/, "")} · ${size(bytes)}`;
     const look = { type: "button", class: isMatch ? "match" : "", "aria-label": label };
     const bar = el("button", look, width >= THINNEST_LABELLED && label);
+    bar.tabIndex = path.length === 0 ? 0 : -1;
     Object.assign(bar.style, {
       left: `${left}px`,
       top: `${path.length * ROW}px`,
@@ -145,7 +165,7 @@ export class Flame {
     bar.addEventListener("click", () => {
       this.zoomed = path;
       this.redraw();
-      /** @type {HTMLElement} */ (this.graph.children[path.length]).focus({ preventScroll: true });
+      /** @type {HTMLElement} */ (this.graph.children[path.length])?.focus({ preventScroll: true });
       tooltip();
     });
     return bar;
@@ -163,8 +183,8 @@ export class Flame {
       const chosen = width === fullWidth && holder.children.get(this.zoomed[path.length]);
       if (chosen) return add(chosen, [...path, chosen.name], 0, fullWidth);
       let at = left;
-      for (const child of [...holder.children.values()].sort((a, b) => b.bytes - a.bytes)) {
-        const childWidth = (width * child.bytes) / holder.bytes;
+      for (const child of visibleChildren(holder, width)) {
+        const childWidth = width * (child.bytes / holder.bytes);
         if (childWidth >= THINNEST) add(child, [...path, child.name], at, childWidth);
         at += childWidth;
       }

@@ -1,4 +1,4 @@
-// Figures as memlab's commands print them.
+// Figures and names as memlab's commands print them.
 
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const TIME_UNITS = ["ns", "µs", "ms", "s"];
@@ -32,7 +32,23 @@ export const hex = (address) => `0x${address.toString(16)}`;
  * @param {number} part
  * @param {number} total
  */
-export const share = (part, total) => `${((100 * part) / Math.max(total, 1)).toFixed(1)}%`;
+export function share(part, total) {
+  const percent = ((100 * part) / Math.max(total, 1)).toFixed(1);
+  if (percent === "0.0" && part > 0) return "<0.1%";
+  return percent === "100.0" && part < total ? ">99.9%" : `${percent}%`;
+}
+
+/**
+ * Text that neither fills the page nor changes how its neighbours read, as a mark of direction would.
+ * @param {string} text
+ */
+export function printable(text, longest = 600) {
+  const half = longest / 2;
+  const short = text.length > longest ? `${text.slice(0, half)}…${text.slice(-half)}` : text;
+  return short.replace(/(?![\t\n])[\p{Cc}\p{Bidi_Control}]/gu, (character) =>
+    encodeURIComponent(character).replaceAll("%", "\\x").toLowerCase(),
+  );
+}
 
 /**
  * @param {number} amount
@@ -48,13 +64,18 @@ export const count = (amount, noun, plural = `${noun}s`) =>
  * @returns {{ values: number[], label: (bytes: number) => string }}
  */
 export function sizeTicks([low, high], wanted) {
-  const power = Math.max(0, Math.floor(Math.log2(Math.max(high, 1) / 2) / 10));
+  const power = Math.max(0, Math.floor(Math.log2(Math.max(high, -low, 1) / 2) / 10));
   const unit = 1024 ** power;
+  /** @type {number[]} */
+  const ticks = d3.ticks(low / unit, high / unit, wanted);
   return {
-    values: d3.ticks(low / unit, high / unit, wanted).map((/** @type {number} */ n) => n * unit),
+    values: ticks.map((tick) => tick * unit).filter((bytes) => power > 0 || bytes % 1 === 0),
     label: (bytes) => `${d3.format(",.6~r")(bytes / unit)} ${SIZE_UNITS[power]}`,
   };
 }
+
+/** @param {string} name A figure's. */
+export const isSize = (name) => /(^|_)bytes(_|$)/.test(name);
 
 /**
  * A figure in the unit that its name tells.
@@ -64,7 +85,8 @@ export function sizeTicks([low, high], wanted) {
 export function figure(name, value) {
   if (typeof value === "boolean") return value ? "yes" : "no";
   if (typeof value !== "number") return value ?? "";
-  if (/(^|_)bytes(_|$)/.test(name)) return size(value);
-  if (name.endsWith("_ns")) return duration(value);
-  return Number.isInteger(value) ? whole(value) : value.toPrecision(4);
+  if (Math.abs(value) >= 2 ** 63 || (Math.abs(value) < 1000 && value % 1 !== 0))
+    return String(Number(value.toPrecision(4)));
+  if (isSize(name)) return size(value);
+  return name.endsWith("_ns") ? duration(value) : whole(value);
 }

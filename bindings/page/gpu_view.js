@@ -114,7 +114,7 @@ export async function gpuView(page, gpu) {
     map.element,
     flame.element,
     comparisonTable(film.figures, others),
-    profilerTable(page.profiler) || scopeTable(film),
+    profilerTable(page.profiler) || scopeTable(film, timeline.hasTimes),
   );
   const redraw = () => {
     timeline.resize();

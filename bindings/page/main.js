@@ -1,5 +1,6 @@
 // Reads the page's data and shows it, in the reader's theme and at the window's width.
 import { button, byId, tooltip } from "./dom.js";
+import { printable } from "./format.js";
 import { afterPaint } from "./gpu_view.js";
 import { showJob } from "./job_view.js";
 import { showTradeOff } from "./trade_off.js";
@@ -14,8 +15,8 @@ async function main() {
   const page = JSON.parse(byId("data").textContent ?? "");
   const prefersDark = window.matchMedia("(prefers-color-scheme: dark)");
   setTheme(prefersDark.matches);
-  document.title = `${page.title} · memlab`;
-  byId("title").textContent = page.title;
+  document.title = `${printable(page.title)} · memlab`;
+  byId("title").textContent = printable(page.title);
 
   const redraw = page.kind === "job" ? await showJob(page) : showTradeOff(page);
   const retheme = (/** @type {boolean} */ isDark) => {

@@ -1,8 +1,14 @@
 // Managed memory over time: what was resident, how often it faulted, and what migrated.
 import { plotOf } from "./axes.js";
-import { el, menu, section } from "./dom.js";
+import { el, menu, note, section } from "./dom.js";
 import { figure } from "./format.js";
 import { legend, seriesStyle } from "./paint.js";
+
+const GAPS =
+  "There were too many regions to read after every call, so residency may have had higher peaks.";
+
+/** A capacity of more than this many peaks would flatten the picture, and is left off the scale. */
+const ROOMIEST_SHOWN = 4;
 
 /** @type {{ title: string, series: Record<string, string> }[]} */
 const CHARTS = [
@@ -32,20 +38,25 @@ const CHARTS = [
 function chartOf(samples, { title, series }, width) {
   const names = Object.keys(series);
   const [first, last] = [samples[0], samples[samples.length - 1]];
-  const along = last.time_ns > first.time_ns ? "time_ns" : "sample";
+  const along = last.time_ns > first.time_ns ? "time_ns" : "call";
   const highest = (/** @type {string} */ name) => d3.max(samples.map((sample) => sample[name]));
+  const isOffScale = (/** @type {string} */ name) =>
+    name === "capacity_bytes" && highest(name) > ROOMIEST_SHOWN * highest("managed_bytes");
+  const top = Math.max(1, ...names.filter((name) => !isOffScale(name)).map(highest));
   const { element, svg, x, y } = plotOf(
     width,
     170,
     {
       name: along,
-      title: along === "sample" ? "calls" : "simulated time",
+      title: along === "call" ? "calls" : "simulated time",
       domain: [first[along], last[along]],
     },
-    { name: names[0], title: "", domain: [0, Math.max(1, ...names.map(highest))] },
+    { name: names[0], title: "", domain: [0, top] },
   );
   const keys = names.map((name, position) => {
     const { tone, dashes } = seriesStyle(position);
+    const label = `${series[name]} ${figure(name, highest(name))}`;
+    if (isOffScale(name)) return { label: `${label}, off the scale`, tone, dashes };
     svg
       .append("path")
       .attr(
@@ -58,7 +69,7 @@ function chartOf(samples, { title, series }, width) {
       .attr("stroke-width", 2)
       .attr("fill", "none")
       .style("stroke", `var(--${tone})`);
-    return { label: `${series[name]} ${figure(name, highest(name))}`, tone, dashes };
+    return { label, tone, dashes };
   });
   return el("div", {}, el("h3", {}, title), legend(keys), element);
 }
@@ -69,14 +80,17 @@ export function pagingView(histories) {
   let [chosen] = histories;
   const redraw = () => {
     const { capacity_bytes } = chosen;
-    const samples = chosen.samples.map((each, sample) => ({ ...each, sample, capacity_bytes }));
-    charts.replaceChildren(...CHARTS.map((chart) => chartOf(samples, chart, charts.clientWidth)));
+    const samples = chosen.samples.map((sample) => ({ ...sample, capacity_bytes }));
+    const drawn = CHARTS.map((chart) => chartOf(samples, chart, charts.clientWidth));
+    charts.replaceChildren(chosen.has_gaps ? note(GAPS) : "", ...drawn);
   };
   const choose = (/** @type {number} */ position) => {
     chosen = histories[position];
     redraw();
   };
-  const names = histories.map(({ name }) => name);
+  const names = histories.map(
+    ({ name }, position) => `${name} (${position + 1} of ${histories.length})`,
+  );
   const controls = [histories.length > 1 && menu("paging-device", "Device", names, choose)];
   return { element: section("paging", "Managed memory", controls, charts), redraw };
 }

@@ -2,7 +2,8 @@
 
 /**
  * @typedef {object} Ruler
- * @property {number} end
+ * @property {number} start
+ * @property {number} end Just past the last moment.
  * @property {(moment: number) => number} positionOf
  * @property {(position: number) => number} momentAt The one in force there.
  */
@@ -16,11 +17,17 @@ export function rulerOf({ time, last }, isTime) {
   const clamp = (/** @type {number} */ moment) => Math.max(0, Math.min(last, moment));
   return isTime
     ? {
-        end: time[last],
+        start: time[0],
+        end: time[last] + 1,
         positionOf: (moment) => time[moment],
         momentAt: (position) => clamp(d3.bisectRight(time, position) - 1),
       }
-    : { end: last + 1, positionOf: (moment) => moment, momentAt: (at) => clamp(Math.floor(at)) };
+    : {
+        start: 0,
+        end: last + 1,
+        positionOf: (moment) => moment,
+        momentAt: (at) => clamp(Math.floor(at)),
+      };
 }
 
 /**
@@ -33,7 +40,10 @@ export function spansOf(ruler, x, width) {
   const spans = [];
   for (let pixel = 0; pixel < width && x.invert(pixel) <= ruler.end; pixel++) {
     const from = x.invert(pixel);
-    spans.push([from <= 0 ? 0 : ruler.momentAt(from), ruler.momentAt(x.invert(pixel + 1))]);
+    spans.push([
+      from <= ruler.start ? 0 : ruler.momentAt(from),
+      ruler.momentAt(x.invert(pixel + 1)),
+    ]);
   }
   return spans;
 }

@@ -77,8 +77,9 @@ function peaksInside({ scopes, requested, last }) {
 /**
  * For a trace that has scopes and no profiler.
  * @param {import("./film.js").Film} film
+ * @param {boolean} hasTimes
  */
-export function scopeTable(film) {
+export function scopeTable(film, hasTimes) {
   const peaks = peaksInside(film);
   /** @type {Map<string, { name: string, count: number, time: number, delta: number, peak: number }>} */
   const byName = new Map();
@@ -96,7 +97,7 @@ export function scopeTable(film) {
     .map((sum) => [
       sum.name,
       whole(sum.count),
-      duration(sum.time),
+      hasTimes ? duration(sum.time) : "unknown",
       size(sum.delta),
       size(sum.peak),
     ]);

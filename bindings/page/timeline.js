@@ -1,10 +1,11 @@
 // The timeline: its axes, zooming and panning, and choosing a moment.
 import { button, el, menu, note, onKeys, tooltip } from "./dom.js";
-import { nameOf, sumOf } from "./film.js";
-import { duration, size, sizeTicks, whole } from "./format.js";
-import { freshContext, legend, SHAPES, seriesStyle } from "./paint.js";
+import { sumOf } from "./film.js";
+import { sizeTicks, whole } from "./format.js";
+import { freshContext, legend } from "./paint.js";
 import { highestMoment, rulerOf } from "./ruler.js";
 import * as picture from "./timeline_paint.js";
+import { describe, describeSequel, keysOf } from "./timeline_words.js";
 
 /** @typedef {import("./film.js").Film} Film */
 /** @typedef {import("./film.js").Gauges} Gauges */
@@ -13,10 +14,11 @@ const MARGIN = { left: 64, right: 34, top: 32, bottom: 22 };
 const PLOT_HEIGHT = 170;
 
 /** A capacity of more than this many peaks would flatten the picture, and is left off the scale. */
-const ROOMIEST_SHOWN = 2;
+const [ROOMIEST_SHOWN, ROOMIEST_AFTER_FAILURE] = [2, 4];
 
 /** A click this near a failure or a retry means that. */
 const SNAP_PIXELS = 5;
+const SNAPPING_MARKS = ["failure", "recorded_failure", "retry"];
 
 export class Timeline {
   /**
@@ -36,7 +38,8 @@ export class Timeline {
 
     const peak = Math.max(...[film, ...overlays].map((each) => each.figures.peak_reserved_bytes));
     this.capacity = gpu.explanation.usable_bytes ?? 0;
-    this.showsCapacity = this.capacity > 0 && this.capacity <= ROOMIEST_SHOWN * peak;
+    const roomiest = gpu.explanation.verdict === "fits" ? ROOMIEST_SHOWN : ROOMIEST_AFTER_FAILURE;
+    this.showsCapacity = this.capacity > 0 && (this.capacity <= roomiest * peak || peak === 0);
     const top = Math.max(peak, this.showsCapacity ? this.capacity : 0, 1) * 1.02;
     this.y = d3.scaleLinear([0, top], [PLOT_HEIGHT, 0]);
     this.whole = d3.scaleLinear();
@@ -82,24 +85,36 @@ export class Timeline {
   }
 
   listen() {
-    const pointed = () => this.momentNear(d3.mouse(this.surface.node())[0]);
+    const pixel = () => d3.mouse(this.surface.node())[0];
+    const pointed = () => this.momentNear(pixel());
     this.surface
       .call(this.zoom)
       .on("click", () => this.choose(pointed()))
-      .on("mousemove", () => tooltip(this.describe(pointed()), d3.event))
+      .on("mousemove", () => {
+        const position = this.x.invert(pixel());
+        const isPastEnd = position >= this.ruler.end;
+        tooltip(isPastEnd ? describeSequel(this, position) : describe(this, pointed()), d3.event);
+      })
       .on("mouseleave", () => tooltip());
+    this.element.addEventListener("blur", () => tooltip());
+
+    const goTo = (/** @type {number} */ moment) => {
+      this.choose(moment);
+      const { left, top } = this.cursor.node().getBoundingClientRect();
+      tooltip(describe(this, this.moment), { clientX: left, clientY: top });
+    };
 
     /** @type {(direction: number) => (event: KeyboardEvent) => void} */
     const step = (direction) => (event) => {
       const [first, last] = this.x.domain().map(this.ruler.momentAt);
       const stride = event.shiftKey ? Math.ceil((last - first + 1) / 20) : 1;
-      this.choose(this.moment + direction * stride);
+      goTo(this.moment + direction * stride);
     };
     onKeys(this.element, {
       ArrowLeft: step(-1),
       ArrowRight: step(1),
-      Home: () => this.choose(0),
-      End: () => this.choose(this.film.last),
+      Home: () => goTo(0),
+      End: () => goTo(this.film.last),
       "+": () => this.zoomBy(2),
       "=": () => this.zoomBy(2),
       "-": () => this.zoomBy(0.5),
@@ -115,32 +130,11 @@ export class Timeline {
     const { momentAt, positionOf } = this.ruler;
     const distance = (/** @type {number} */ moment) => Math.abs(this.x(positionOf(moment)) - pixel);
     const near = this.film.marks.filter(
-      ({ kind, moment }) => ["failure", "retry"].includes(kind) && distance(moment) <= SNAP_PIXELS,
+      ({ kind, moment }) => SNAPPING_MARKS.includes(kind) && distance(moment) <= SNAP_PIXELS,
     );
     if (near.length > 0) return near[d3.scan(near.map(({ moment }) => distance(moment)))].moment;
     const span = [pixel - 0.5, pixel + 0.5].map((edge) => momentAt(this.x.invert(edge)));
     return highestMoment(this.film.requested, span);
-  }
-
-  /** @param {number} moment */
-  describe(moment) {
-    const { film } = this;
-    const scopes = film.scopes.filter(({ first, last }) => first <= moment && moment <= last);
-    const marks = film.marks.filter((mark) => mark.moment === moment);
-    const keys = /** @type {Record<string, { label: string }>} */ (picture.MARK_KEYS);
-    const position = this.ruler.positionOf(moment);
-    return [
-      `Event ${whole(moment)}${this.hasTimes ? `, at ${duration(film.time[moment])}` : ""}`,
-      `${size(film.requested[moment])} requested, ${size(film.reserved[moment])} reserved`,
-      ...this.overlays.map((overlay) => {
-        const reserved = overlay.reserved[rulerOf(overlay, this.isTime).momentAt(position)];
-        return `${size(reserved)} reserved with ${overlay.figures.name}`;
-      }),
-      ...(scopes.length > 0 ? [`in ${scopes.map(({ name }) => name).join(" > ")}`] : []),
-      ...marks.map(({ kind, size: bytes, origin }) =>
-        bytes ? `${keys[kind].label}: ${size(bytes)} for ${nameOf(origin)}` : keys[kind].label,
-      ),
-    ];
   }
 
   /** @param {number} factor About the chosen moment, which stays where it is. */
@@ -158,16 +152,18 @@ export class Timeline {
     const { k, x } = d3.zoomTransform(this.surface.node());
     const width = Math.max(this.element.clientWidth - MARGIN.left - MARGIN.right, 100);
     const kept = d3.zoomIdentity.translate((x * width) / (this.width || width), 0).scale(k);
-    const ends = [this.film, ...this.overlays].map((film) => rulerOf(film, this.isTime).end);
+    const rulers = [this.film, ...this.overlays].map((film) => rulerOf(film, this.isTime));
+    const start = Math.min(...rulers.map((ruler) => ruler.start));
+    const end = Math.max(...rulers.map((ruler) => ruler.end));
     const extent = [
       [0, 0],
       [width, this.height],
     ];
     this.width = width;
-    this.whole.domain([0, Math.max(...ends)]).range([0, width]);
+    this.whole.domain([start, end]).range([0, width]);
     this.svg.attr("width", this.element.clientWidth);
     this.surface.attr("width", width);
-    const closest = Math.max(1, Math.max(...ends) / (this.isTime ? 1000 : 10));
+    const closest = Math.max(1, (end - start) / (this.isTime ? 1000 : 10));
     this.zoom.extent(extent).translateExtent(extent).scaleExtent([1, closest]);
     this.zoom.transform(this.surface, kept);
   }
@@ -232,24 +228,6 @@ export class Timeline {
   }
 
   legend() {
-    const kinds = new Set(this.film.marks.map(({ kind }) => kind));
-    const offScale = this.showsCapacity ? "" : ", off the scale";
-    const capacity = `capacity ${size(this.capacity)}${offScale}`;
-    return legend([
-      {
-        label: "requested (paler where it varies within a pixel)",
-        tone: "requested",
-        shape: SHAPES.area,
-      },
-      { label: "active (with rounding)", tone: "active", shape: SHAPES.area },
-      { label: "in flight (freed, but in use)", tone: "in-flight", shape: SHAPES.area },
-      { label: "reserved", tone: "reserved", shape: SHAPES.area },
-      ...(this.capacity ? [{ label: capacity, tone: "failure", dashes: [6, 4] }] : []),
-      ...Object.entries(picture.MARK_KEYS).flatMap(([kind, key]) => (kinds.has(kind) ? [key] : [])),
-      ...this.overlays.map(({ figures }, i) => ({
-        label: `reserved with ${figures.name}`,
-        ...seriesStyle(i),
-      })),
-    ]);
+    return legend(keysOf(this));
   }
 }

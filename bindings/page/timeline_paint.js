@@ -1,4 +1,5 @@
 // The timeline's picture: gauges, other settings, marks and scopes.
+import { printable } from "./format.js";
 import { colour, SHAPES, seriesStyle } from "./paint.js";
 import { highs, lows, rulerOf, spansOf } from "./ruler.js";
 
@@ -13,6 +14,12 @@ export const MARK_KEYS = {
   empty_cache: { label: "cache emptied", tone: "edge", shape: SHAPES.bar, y: -5 },
   reset_peaks: { label: "peaks reset", tone: "edge", shape: SHAPES.diamond, y: -5 },
   retry: { label: "retry", tone: "in-flight", shape: SHAPES.triangle, y: -14 },
+  recorded_failure: {
+    label: "out of memory in the recording, but not in this replay",
+    tone: "edge",
+    shape: SHAPES.cross,
+    y: -25,
+  },
   failure: { label: "out of memory", tone: "failure", shape: SHAPES.cross, y: -25 },
 };
 
@@ -145,7 +152,7 @@ export function paintScopes({ context, x, width, isTime }, film, top) {
     context.rect(from, y, to - from - 3, SCOPE_HEIGHT);
     context.clip();
     context.fillStyle = ink;
-    context.fillText(name, from + 3, y + 12);
+    context.fillText(printable(name), from + 3, y + 12);
     context.restore();
   }
 }

@@ -1,6 +1,16 @@
 // The page of a sweep or a search: each row as a point, and all of them in a table.
 import { plotOf } from "./axes.js";
-import { button, byId, el, explainOnHover, menu, note, section, table } from "./dom.js";
+import {
+  button,
+  byId,
+  el,
+  explainOnHover,
+  menu,
+  note,
+  section,
+  table,
+  walkWithArrows,
+} from "./dom.js";
 import { count, figure } from "./format.js";
 import { legend, SHAPES, seriesStyle } from "./paint.js";
 import { noteList, pasteable } from "./verdict.js";
@@ -10,6 +20,12 @@ import { noteList, pasteable } from "./verdict.js";
 const [MOST_POINTS, MOST_ROWS] = [5000, 1000];
 const GROUP_SHAPES = [SHAPES.circle, SHAPES.diamond, SHAPES.triangle];
 const MOST_GROUPS = 4 * GROUP_SHAPES.length;
+const MISFIT_KEY = {
+  label: "does not fit, so its figures fall short",
+  tone: "failure",
+  shape: SHAPES.cross,
+};
+const FRONTIER_KEY = { label: "no other that fits is lower on both axes", tone: "series-0" };
 
 /** @param {string} column */
 const titleOf = (column) => column.replace(/_(bytes|ns)$/, "").replaceAll("_", " ");
@@ -17,7 +33,7 @@ const titleOf = (column) => column.replace(/_(bytes|ns)$/, "").replaceAll("_", "
 /** @param {number[]} values */
 function paddedDomain(values) {
   const [low = 0, high = 1] = d3.extent(values);
-  const margin = (high - low || Math.abs(high) || 1) / 20;
+  const margin = (high - low || Math.abs(high)) / 20 || 1;
   return [low >= 0 ? Math.max(low - margin, 0) : low - margin, high + margin];
 }
 
@@ -28,7 +44,7 @@ function paddedDomain(values) {
 function frontierOf(placed) {
   let lowest = Infinity;
   return placed
-    .filter(({ point }) => point.cells.fits)
+    .filter(({ point }) => point.cells.fits === true)
     .map(({ at }) => at)
     .sort((a, b) => a[0] - b[0] || a[1] - b[1])
     .filter(([, up]) => {
@@ -52,7 +68,9 @@ function scatterOf(page, axes, width) {
     name,
     title: titleOf(name),
     domain: paddedDomain(placed.map(({ at }) => at[i])),
+    hasFractions: placed.some(({ at }) => !Number.isInteger(at[i])),
   }));
+  if (placed.length === 0) return [note("No row has figures to plot here.")];
   const { element, svg, x, y } = plotOf(width, 400, across, up);
   const named = [...new Set(placed.map(({ point }) => point.group))];
   const groups = named.length <= MOST_GROUPS ? named : [""];
@@ -64,22 +82,28 @@ function scatterOf(page, axes, width) {
     };
   };
 
+  let hasFrontier = false;
   for (const group of groups) {
     const members = placed.filter(({ point }) => groups.length === 1 || point.group === group);
     const steps = frontierOf(members).map(([a, b]) => [x(a), y(b)]);
+    hasFrontier ||= steps.length > 1;
     const line = svg.append("path").attr("d", d3.line().curve(d3.curveStepAfter)(steps));
     line.attr("fill", "none").style("stroke", `var(--${styleOf(group).tone})`);
   }
-  for (const { point, at } of placed) {
+  for (const [position, { point, at }] of placed.entries()) {
+    const fits = point.cells.fits === true;
     const { tone, shape } = styleOf(point.group);
-    const mark = svg.append("g").attr("class", "point").attr("tabindex", 0);
+    const mark = svg
+      .append("g")
+      .attr("class", "point")
+      .attr("tabindex", position ? -1 : 0);
     mark.attr("transform", `translate(${x(at[0])},${y(at[1])})`).attr("aria-label", point.label);
     if (point.is_own) {
       mark.append("circle").attr("r", 10).attr("fill", "none").style("stroke", "var(--ink)");
       mark.append("text").attr("y", -14).attr("text-anchor", "middle").text("its own");
     }
-    const glyph = mark.append("path").attr("d", point.cells.fits ? shape : SHAPES.cross);
-    glyph.style("fill", `var(--${point.cells.fits ? tone : "failure"})`).attr("opacity", 0.85);
+    const glyph = mark.append("path").attr("d", fits ? shape : SHAPES.cross);
+    glyph.style("fill", `var(--${fits ? tone : "failure"})`).attr("opacity", 0.85);
     const facts = [...new Set([...axes, "fits"])];
     explainOnHover(mark.node(), () => [
       point.label,
@@ -88,8 +112,8 @@ function scatterOf(page, axes, width) {
   }
   const keys = legend([
     ...groups.map((group) => ({ label: groups.length > 1 ? group : "fits", ...styleOf(group) })),
-    { label: "does not fit, so its figures fall short", tone: "failure", shape: SHAPES.cross },
-    { label: "those that no other beats on both axes", tone: "series-0" },
+    ...(placed.some(({ point }) => point.cells.fits !== true) ? [MISFIT_KEY] : []),
+    ...(hasFrontier ? [FRONTIER_KEY] : []),
   ]);
   const isCut = page.rows.length > MOST_POINTS;
   return [
@@ -97,6 +121,18 @@ function scatterOf(page, axes, width) {
     element,
     isCut ? note(`Only the first ${count(MOST_POINTS, "row")} are plotted.`) : "",
   ];
+}
+
+/**
+ * Numbers come before words, and empty cells last, whichever the direction.
+ * @param {Cell} a
+ * @param {Cell} b
+ * @param {number} direction
+ */
+function compareCells(a, b, direction) {
+  const rank = (/** @type {Cell} */ cell) =>
+    ["number", "boolean", "string", "undefined"].indexOf(typeof cell);
+  return rank(a) - rank(b) || direction * (d3.ascending(a, b) || 0);
 }
 
 /**
@@ -109,11 +145,7 @@ function sortableTable(page, numeric) {
   /** @type {(column?: string, direction?: number) => void} */
   const show = (column, direction = 1) => {
     const rows = [...page.rows];
-    if (column)
-      rows.sort(
-        (a, b) =>
-          direction * d3.ascending(a.cells[column] ?? Infinity, b.cells[column] ?? Infinity),
-      );
+    if (column) rows.sort((a, b) => compareCells(a.cells[column], b.cells[column], direction));
     const headings = page.columns.map((name, position) => {
       const arrow = name !== column ? "" : direction > 0 ? " ▲" : " ▼";
       return button(`sort-${position}`, titleOf(name) + arrow, () => {
@@ -136,11 +168,14 @@ function sortableTable(page, numeric) {
  * @returns {() => void} What draws it again.
  */
 export function showTradeOff(page) {
+  // A result may have any name, such as "constructor".
+  for (const { cells } of page.rows) Object.setPrototypeOf(cells, null);
   const numeric = page.columns.filter((name) =>
     page.rows.some(({ cells }) => typeof cells[name] === "number"),
   );
   const axes = [page.across, "peak_reserved_bytes"];
   const chart = el("div", { id: "scatter" });
+  walkWithArrows(chart, ".point");
   const redraw = () => chart.replaceChildren(...scatterOf(page, axes, chart.clientWidth));
   const menus = ["Across", "Up"].map((label, i) => {
     const choose = (/** @type {number} */ position) => {
@@ -149,7 +184,7 @@ export function showTradeOff(page) {
     };
     return menu(label.toLowerCase(), label, numeric.map(titleOf), choose, numeric.indexOf(axes[i]));
   });
-  const anyFits = page.rows.some(({ cells }) => cells.fits);
+  const anyFits = page.rows.some(({ cells }) => cells.fits === true);
   byId("view").replaceChildren(
     el(
       "section",
@@ -158,7 +193,7 @@ export function showTradeOff(page) {
       page.line && el("p", {}, pasteable(page.line, "copy")),
       noteList(page.notes),
     ),
-    section("trade-off", "The trade-off", menus, chart),
+    section("trade-off", "The trade-off", numeric[0] ? menus : [], chart),
     section("rows", "Every row", [], sortableTable(page, numeric)),
   );
   return redraw;

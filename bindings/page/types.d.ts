@@ -95,6 +95,7 @@ interface PagingHistory {
   name: string;
   capacity_bytes: number;
   samples: Record<string, number>[];
+  has_gaps?: boolean;
 }
 
 interface JobPage {
@@ -102,6 +103,8 @@ interface JobPage {
   title: string;
   format: string;
   how_to_record: string;
+  chosen_gpu?: number;
+  last_words?: string;
   gpus: Gpu[];
   profiler: ProfilerRow[];
   paging: PagingHistory[];

@@ -15,7 +15,7 @@ function circumstances({ event, origin, policy, options }) {
  * @param {string} id
  */
 export function pasteable(line, id) {
-  const code = el("code", {}, line);
+  const code = el("code", {}, new Text(line));
   const copy = () => {
     window.getSelection()?.selectAllChildren(code);
     navigator.clipboard?.writeText(line).catch(() => {}); // It stays selected, for Ctrl-C.

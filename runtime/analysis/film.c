@@ -6,6 +6,8 @@
 #include "core/error.h"
 #include "pool/inflight.h"
 
+#define LATEST_START_NS (UINT64_C(1) << 48)
+
 typedef struct camera {
   ml_replay *replay;
   ml_film *film;
@@ -42,31 +44,33 @@ static uint64_t most_reserved_during(const ml_replay_device *device, uint64_t re
   return most;
 }
 
-static ml_status add_mark(ml_film *film, size_t position, const ml_op *op, ml_film_mark kind) {
+static ml_status add_mark(ml_film *film, size_t moment, const ml_op *op, ml_film_mark kind) {
   uint32_t origin;
   ML_TRY(ml_film_origin_of(film, op, &origin));
-  ml_column_add_change(&film->mark_moment_changes, position + 1);
+  ml_column_add_change(&film->mark_moment_changes, moment);
   ml_column_add(&film->mark_kind, kind);
   ml_column_add(&film->mark_size, op->size);
   ml_column_add(&film->mark_origin, origin);
   return ML_OK;
 }
 
-static ml_status mark_request(camera *self, size_t position, const ml_op *op) {
+static ml_status mark_request(camera *self, size_t moment, const ml_op *op) {
   uint64_t retries = self->retries, ooms = self->ooms;
   self->retries = ml_replay_retries(self->replay);
   self->ooms = self->replay->summary.ooms;
-  if (self->retries > retries) ML_TRY(add_mark(self->film, position, op, ML_MARK_RETRY));
-  return self->ooms > ooms ? add_mark(self->film, position, op, ML_MARK_FAILURE) : ML_OK;
+  if (self->retries > retries) ML_TRY(add_mark(self->film, moment, op, ML_MARK_RETRY));
+  if (self->ooms > ooms) return add_mark(self->film, moment, op, ML_MARK_FAILURE);
+  if (op->kind != ML_OP_FAILED_ALLOC) return ML_OK;
+  return add_mark(self->film, moment, op, ML_MARK_RECORDED_FAILURE);
 }
 
-static ml_status mark(camera *self, size_t position, const ml_op *op) {
+static ml_status mark(camera *self, size_t moment, const ml_op *op) {
   ml_film *film = self->film;
-  if (ml_is_request(op)) return mark_request(self, position, op);
-  if (op->kind == ML_OP_EMPTY_CACHE) return add_mark(film, position, op, ML_MARK_EMPTY_CACHE);
-  if (op->kind == ML_OP_RESET_PEAKS) return add_mark(film, position, op, ML_MARK_RESET_PEAKS);
+  if (ml_is_request(op)) return mark_request(self, moment, op);
+  if (op->kind == ML_OP_EMPTY_CACHE) return add_mark(film, moment, op, ML_MARK_EMPTY_CACHE);
+  if (op->kind == ML_OP_RESET_PEAKS) return add_mark(film, moment, op, ML_MARK_RESET_PEAKS);
   if (self->map && (op->kind == ML_OP_BEGIN_SCOPE || op->kind == ML_OP_END_SCOPE)) {
-    ml_column_add_change(&film->scope_moment_changes, position + 1);
+    ml_column_add_change(&film->scope_moment_changes, moment);
     ml_op name = {.label = op->label};
     uint32_t origin;
     ML_TRY(ml_film_origin_of(film, &name, &origin));
@@ -85,7 +89,7 @@ static ml_status play(camera *self, size_t position) {
   if (replay->device.has_lost_log) return ml_fail_no_host_memory();
 
   add_moment(self, op->time_ns, most_reserved_during(&replay->device, reserved));
-  ML_TRY(mark(self, position, op));
+  ML_TRY(mark(self, position + 1, op));
   if (self->map) ML_TRY(ml_film_map_note(self->map, position));
   replay->device.log.count = 0;
   return ML_OK;
@@ -93,8 +97,10 @@ static ml_status play(camera *self, size_t position) {
 
 static ml_status play_all(camera *self) {
   const ml_track *track = self->replay->track;
-  if (track->ops.count > 0) self->start_ns = track->ops.items[0].time_ns;
-  add_moment(self, self->start_ns, 0);
+  uint64_t first_ns = track->ops.count > 0 ? track->ops.items[0].time_ns : 0;
+  self->start_ns = first_ns > LATEST_START_NS ? first_ns : 0;
+  add_moment(self, first_ns, 0);
+  ML_TRY(mark_request(self, 0, &(ml_op){.kind = ML_OP_ALLOC})); /* The older blocks may not fit. */
   for (size_t position = 0; position < track->ops.count; position++) {
     const ml_op *op = &track->ops.items[position];
     if (ml_is_allocators_op(op))
@@ -106,10 +112,7 @@ static ml_status play_all(camera *self) {
 }
 
 ml_status ml_film_shoot(ml_replay *replay, bool has_map, ml_film *film) {
-  camera self = {.replay = replay,
-                 .film = film,
-                 .ooms = replay->summary.ooms,
-                 .retries = ml_replay_retries(replay)};
+  camera self = {.replay = replay, .film = film};
   replay->device.keeps_log = true;
   ml_status status = has_map ? ml_film_map_begin(replay, film, &self.map) : ML_OK;
   if (status == ML_OK) status = play_all(&self);

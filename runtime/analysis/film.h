@@ -11,7 +11,7 @@
 
 #define ML_FILM_COLUMNS(X)                                                                         \
   /* For each moment. */                                                                           \
-  X(time_changes) /* since the first op */                                                         \
+  X(time_changes) /* since the first op, if that is too late for a double */                       \
   X(reserved_changes)                                                                              \
   X(spike) /* how much more was reserved during the op */                                          \
   X(in_flight_changes)                                                                             \
@@ -43,7 +43,8 @@ typedef enum ml_film_mark {
   ML_MARK_FAILURE,
   ML_MARK_RETRY,
   ML_MARK_EMPTY_CACHE,
-  ML_MARK_RESET_PEAKS
+  ML_MARK_RESET_PEAKS,
+  ML_MARK_RECORDED_FAILURE /* A request that failed in the recording alone. */
 } ml_film_mark;
 
 /* Each of the policy's arenas is a *lane*, after these two. */

@@ -85,9 +85,9 @@ class PageTest(unittest.TestCase):
         self.assertIn(done.returncode, statuses, done.stderr)
         return json.loads(done.stdout)
 
-    def open(self, command, *words):
+    def open(self, command, *words, statuses=(0,)):
         page = self.folder / f"page{len(self.opened)}.html"
-        result = self.memlab(command, *words, "-o", page)
+        result = self.memlab(command, *words, "-o", page, statuses=statuses)
         self.opened.append(page.as_uri())
         self.browser.get(page.as_uri())
         self.until(lambda: self.script("return performance.getEntriesByName('drawn').length"))

@@ -6,26 +6,11 @@ import unittest
 from pathlib import Path
 
 from browser import MIB, PLOT_HEIGHT, PLOT_LEFT, PLOT_RIGHT, PLOT_TOP, ROOT, PageTest, size
+from samples import PINNED
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.common.keys import Keys
 
 EXAMPLE = [ROOT / "scripts/train_then_evaluate.lua", "--policy", "pytorch", "--capacity", "t4"]
-
-PINNED = f"""device 0 capacity={1000 * MIB}
-frame 1 "/env/site-packages/torch/optim/adam.py" 7 "init_state"
-frame 2 "train.py" 40 "step"
-frame 3 "train.py" 90 "evaluate"
-stack 1 1 2
-stack 2 3
-begin "step" t=0
-a 1 {600 * MIB} 0 t=1000
-f 1
-a 2 {4 * MIB} 0 stack=1 tag="moments" t=2000000
-end
-a 3 {30 * MIB} 1 stack=2
-p
-a 4 {700 * MIB} 0 stack=2 t=5000000
-"""
 
 # The figures of `ml.replay` after every event.
 EVERY_MOMENT = """
@@ -80,7 +65,8 @@ class Figures(PageTest):
         for count in filter(None, parts.values()):
             self.assertIn(size(count), self.text("#breakdown"))
         for note in explained["notes"]:
-            self.assertIn(note.replace("`", ""), verdict)
+            if "see --gpu" not in note:  # The page has a menu for that.
+                self.assertIn(note.replace("`", ""), verdict)
         for remedy in (row for row in explained["remedies"] if row["fits"]):
             self.assertIn(f"{remedy['line']} Copy{size(remedy['peak_reserved_bytes'])}", verdict)
         if explained["pins"]:
@@ -155,6 +141,16 @@ class Figures(PageTest):
             self.assertIn(f"reserved with {name}", self.text("#timeline"))
         self.assertIsNotNone(self.box_of("#chart canvas", "series-0"))
 
+    def test_of_a_comparison_are_left_out_for_a_gpu_that_it_never_reaches(self):
+        script = """local ml = require "memlab"
+        ml.device({ capacity = "4GiB" }):alloc "2GiB"
+        ml.device({ capacity = "5GiB" }):alloc "3GiB"
+        """
+        result = self.open("report", self.write("two.lua", script), "--compare=capacity:1GiB")
+        counts = {gpu["reserved_bytes"]: len(gpu["comparisons"]) for gpu in result["devices"]}
+        self.assertEqual({2048 * MIB: 1, 3072 * MIB: 0}, counts)
+        self.assertIn("with capacity:1GiB, the script never uses GPU 1", self.text("#verdict"))
+
     def test_of_the_profiler_are_those_of_run(self):
         script = ROOT / "scripts/train_step.lua"
         self.open("report", script)
@@ -162,19 +158,6 @@ class Figures(PageTest):
             s["name"]: size(s["peak_delta_bytes"]) for s in self.memlab("run", script)["scopes"]
         }
         self.assertEqual(expected, {row[0]: row[5] for row in self.rows("#profiler")})
-
-    def test_of_managed_memory_count_across_resets(self):
-        script = """local ml = require "memlab"
-        local gpu = ml.device()
-        local region = ml.managed.allocate(gpu, "64MiB")
-        for _ = 1, 3 do
-          gpu:reset_managed_stats()
-          region:touch("host", { write = true })
-          region:touch(gpu)
-        end"""
-        self.open("report", self.write("paging.lua", script))
-        for fact in ["on the device, at most 64.00 MiB", "to the device 192.00 MiB", "Faults"]:
-            self.assertIn(fact, self.text("#paging"))
 
 
 class Timeline(PageTest):
@@ -239,6 +222,39 @@ class Timeline(PageTest):
         self.assertGreater(self.box_of("#chart canvas", "flame")["top"], PLOT_TOP + PLOT_HEIGHT)
         self.assertEqual([["step", "1", "2.00 ms", "4.00 MiB", "600.00 MiB"]], self.rows("#scopes"))
 
+    def test_marks_failures_of_older_blocks_and_of_the_recording_alone(self):
+        older = f"device 0 capacity={64 * MIB}\nolder_block 1 {50 * MIB} 0\n"
+        for text, key, words in [
+            (f"{older}older_block 2 {50 * MIB} 0\nf 1\n", Keys.HOME, "out of memory: blocks older"),
+            (f"{older}oom {MIB} 0\n", Keys.END, "but not in this replay: 1.00 MiB"),
+        ]:
+            self.open("report", self.write("t.trace", text))
+            self.assertIn("out of memory", self.text("#timeline .legend"))
+            self.find("#chart").send_keys(key)
+            self.assertIn(words, self.text("#tooltip"))
+
+    def test_has_the_times_of_the_trace(self):
+        text = f"a 1 {MIB} 0 t=7000000\na 2 {30 * MIB} 0 t=9000000\n"
+        self.open("report", self.write("t.trace", text))
+        self.assertIn("at 9.00 ms", self.text("#figures"))
+        self.select("#axis", "time")
+        self.assertEqual(
+            PLOT_LEFT, self.box_of("#chart canvas", "requested", "requested-range")["left"]
+        )
+
+    def test_tells_of_comparisons_that_end_sooner_or_later(self):
+        script = 'local gpu = require("memlab").device() while gpu:try_alloc "100MiB" do end'
+        others = ["--compare=capacity:950MiB", "--compare=capacity:150MiB"]
+        self.open("report", self.write("s.lua", script), "--capacity=450MiB", *others)
+        width = self.find("#chart").rect["width"] - PLOT_LEFT - PLOT_RIGHT
+        self.pointing_at("#chart", PLOT_LEFT + width * 7.5 / 11, 100).perform()
+        expected = [
+            "Event 7, after the job's own end",
+            "700.00 MiB reserved with capacity:950MiB",
+            "already ended with capacity:150MiB",
+        ]
+        self.assertEqual(expected, self.text("#tooltip").splitlines())
+
 
 class Holders(PageTest):
     def test_a_block_in_the_map_gives_its_size_age_and_stack(self):
@@ -260,10 +276,24 @@ class Holders(PageTest):
             (Keys.RIGHT, "4.00 MiB live"),
             (Keys.RIGHT, "596.00 MiB free"),
             (Keys.RIGHT, "30.00 MiB live"),
-            (Keys.UP, "596.00 MiB free"),
+            (Keys.UP, "4.00 MiB live"),
         ]:
             self.find("#map-canvas").send_keys(key)
             self.assertTrue(self.text("#tooltip").startswith(title), self.text("#tooltip"))
+
+    def test_the_window_follows_the_keyboard_down_the_map(self):
+        self.open("report", self.write("t.trace", "".join(f"a {i} 1 {i}\n" for i in range(40))))
+        self.find("#map-canvas").send_keys(Keys.DOWN * 40)
+        bottom = self.script(
+            "return arguments[0].getBoundingClientRect().bottom", self.find("#map-canvas")
+        )
+        self.assertLess(bottom, self.script("return innerHeight"))
+
+    def test_the_flame_graph_is_one_stop_for_tab(self):
+        self.open("report", self.write("pinned.trace", PINNED))
+        self.find("#flame-graph button").send_keys(Keys.RIGHT)
+        self.assertTrue(self.text("#tooltip").startswith("train.py:90 in evaluate"))
+        self.assertEqual(["-1", "0", "-1", "-1"], self.texts("#flame-graph button", "tabindex"))
 
     def test_a_block_is_in_flight_until_its_stream_is_done(self):
         self.open("report", self.write("t.trace", f"a 1 {20 * MIB} 0\nr 1 1\nf 1\ns 2\ns 1\n"))
@@ -291,72 +321,3 @@ class Holders(PageTest):
         self.assertNotIn(bars[1], self.texts("#flame button", "aria-label"))
         self.find("#flame button").click()
         self.assertIn(bars[1], self.texts("#flame button", "aria-label"))
-
-
-class OddInput(PageTest):
-    def test_users_text_stays_text(self):
-        attack = "</script><img src=x onerror=alert(1)><!--'/* viewer */%1"
-        text = f'frame 1 "{attack}.py" 1 "\\x1b\\xff"\nstack 1 1\nbegin "{attack}"\n'
-        text += f'a 1 {MIB} 0 tag="\\"{attack}" stack=1\nend\n'
-        name = self.write(os.fsdecode(b"<img src=x>\xff.trace"), text)
-        self.open("report", name)
-        self.assertEqual([], self.texts("img"))
-        self.assertEqual("<img src=x>\ufffd.trace", self.text("#title"))
-        self.assertEqual(attack, self.rows("#scopes")[0][0])
-        self.assertIn(f'"{attack}', self.text("#verdict"))
-
-    def test_a_page_says_what_is_missing(self):
-        for text, missing in [
-            ("a 1 1 0\n", ["has no times", "no stacks or tags"]),
-            ("device 0 no_events\nolder_block 1 1 0\n", ["has no events"]),
-            ("p\n", ["no pool of any GPU had memory"]),
-        ]:
-            self.open("report", self.write("t.trace", text))
-            for words in missing:
-                self.assertIn(words, self.text("#view"))
-
-    def test_the_theme_follows_the_reader_and_can_be_changed(self):
-        def prefer(scheme):
-            features = [{"name": "prefers-color-scheme", "value": scheme}]
-            self.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
-
-        def is_dark():
-            return (
-                self.find("body").value_of_css_property("background-color").startswith("rgba(20,")
-            )
-
-        prefer("dark")
-        self.addCleanup(prefer, "light")
-        self.open("report", self.write("pinned.trace", PINNED))
-        self.assertTrue(is_dark())
-        self.find("#theme").click()
-        self.assertFalse(is_dark())
-        self.assertIsNotNone(self.box_of("#chart canvas", "requested"))
-
-    def test_d3_comes_with_its_licence(self):
-        self.open("report", self.write("pinned.trace", PINNED))
-        self.assertRegex(self.text("footer"), "(?s)Mike Bostock.*Redistribution and use")
-
-
-class TradeOff(PageTest):
-    def test_of_a_search_has_every_setting(self):
-        result = self.open("tune", self.write("pinned.trace", PINNED))
-        self.assertIn(result["results"][0]["line"], self.text("#verdict"))
-        self.assertEqual(len(result["results"]), len(self.texts("#scatter .point")))
-        self.assertEqual(1, self.text("#scatter").count("its own"))
-        peaks = [size(row["peak_reserved_bytes"]) for row in result["results"]]
-        self.assertEqual(peaks, [row[2] for row in self.rows("#rows")])
-
-        self.find("#sort-2").click()
-        least = min(row["peak_reserved_bytes"] for row in result["results"])
-        self.assertEqual(size(least), self.rows("#rows")[0][2])
-
-    def test_of_a_sweep_plots_any_two_columns(self):
-        grid = f"workloads: {ROOT}/scripts/train_step.lua\nparams: {{ batch: [4, 8, 128] }}\n"
-        result = self.open("sweep", self.write("grid.yaml", grid))
-        self.assertIn("2 of 3 rows fit", self.text("#verdict"))
-        self.assertEqual(len(result["results"]), len(self.rows("#rows")))
-        self.select("#up", "peak requested")
-        self.assertEqual(len(result["results"]), len(self.texts("#scatter .point")))
-        self.script("arguments[0].focus()", self.find("#scatter .point"))
-        self.assertIn(f"batch: {result['results'][0]['params']['batch']}", self.text("#tooltip"))

@@ -5,6 +5,7 @@ local jobs = require "memlab.analysis.job"
 local options = require "memlab.analysis.options"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
+local traces = require "memlab.trace"
 
 local comparisons = {}
 
@@ -47,7 +48,7 @@ end
 ---A script is run again, since it may go on past the failure or react to another.
 ---@param job memlab.Job
 ---@param changes table<string, any>
----@return memlab.Film
+---@return memlab.Film? film None if the script then never uses the job's GPU.
 local function film_under(job, changes)
   if not job.run then
     local chosen = settings.merge(job.settings, tables.copy(changes, { from_empty = true }))
@@ -59,8 +60,14 @@ local function film_under(job, changes)
   end
   local run = job:run_with(changes)
   local given = tables.copy(run.settings or {}, { params = run.params, gpu = run.gpu })
-  return jobs.using(jobs.open("report", run.path, given), function(again)
-    return films.shoot(again, again.settings, false)
+  return jobs.using(jobs.load("report", run.path, given), function(whole)
+    for _, device in ipairs(traces.info(whole.trace).devices) do
+      if device.index == run.gpu then
+        local again = whole:on(run.gpu)
+        return films.shoot(again, again.settings, false)
+      end
+    end
+    return nil
   end)
 end
 
@@ -68,12 +75,20 @@ end
 ---come last, from that same start.
 ---@param job memlab.Job
 ---@param texts string[]
+---@param warnings string[] Gets one for each text that has no film.
 ---@return memlab.Film[]
-function comparisons.shoot(job, texts)
+function comparisons.shoot(job, texts, warnings)
   local shot = {}
   local function add(name, changes)
     local film = film_under(job, changes)
-    film.figures.name, shot[#shot + 1] = name, film
+    if film then
+      film.figures.name, shot[#shot + 1] = name, film
+    else
+      warnings[#warnings + 1] = ("with %s, the script never uses GPU %d"):format(
+        name,
+        job.device.index
+      )
+    end
   end
   for _, text in ipairs(texts) do
     add(text == "" and "the defaults" or text, changes_of(text))

@@ -36,15 +36,16 @@ end
 
 ---@param job memlab.Job
 ---@param given memlab.ReportSettings
+---@param warnings string[] May get more.
 ---@return table for_page
 ---@return memlab.ReportedDevice
-local function describe(job, given)
+local function describe(job, given, warnings)
   local explanation = explain.of(job, { without = given.without })
   local verdict, texts = verdict_of(explanation), comparisons.check(given.compare)
   if not texts[1] and explanation.verdict ~= "fits" and verdict.cures[1] then
     texts = { verdict.cures[1].options }
   end
-  local overlays, compared = comparisons.shoot(job, texts), {}
+  local overlays, compared = comparisons.shoot(job, texts, warnings), {}
   for position, overlay in ipairs(overlays) do
     compared[position] = overlay.figures
   end
@@ -69,9 +70,11 @@ return function(source, path, given)
     local result = { path = path, devices = {}, warnings = tables.copy(info.warnings) }
     local page = {
       kind = "job",
-      title = whole.name:match "[^/]*$",
+      title = whole.name == "-" and "standard input" or whole.name:match "[^/]*$",
       format = whole.is_script and "script" or info.format,
       how_to_record = traces.HOW_TO_RECORD,
+      chosen_gpu = given.gpu,
+      last_words = whole.has_finished == false and tostring(whole.recorded.problem) or nil,
       gpus = {},
       profiler = whole.recorded and report.scope_rows(whole.recorded.session.profilers) or {},
       paging = paging,
@@ -86,7 +89,7 @@ return function(source, path, given)
       end
       local job, position = whole:on(index), #page.gpus + 1
       if job:outcome().peak_reserved_bytes + job:outcome().ooms > 0 then
-        page.gpus[position], result.devices[position] = describe(job, given)
+        page.gpus[position], result.devices[position] = describe(job, given, result.warnings)
       end
     end
     page.warnings = result.warnings

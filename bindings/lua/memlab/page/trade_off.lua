@@ -53,7 +53,7 @@ end
 ---@param columns memlab.SweepColumn[]
 ---@return table
 local function sweep_point(row, columns)
-  local cells, facts = { driver_calls = row.driver_allocs and rows.driver_calls(row) }, {}
+  local cells, facts = {}, {}
   for _, column in ipairs(columns) do
     local value = column.value(row)
     cells[column.title] = type(value) == "table" and json.encode(value) or value
@@ -61,9 +61,32 @@ local function sweep_point(row, columns)
       facts[#facts + 1] = ("%s=%s"):format(column.name, text.figure("", cells[column.title]))
     end
   end
+  cells.fits = row.error and "error" or row.fits
   local group = ("%s, %s %s"):format(row.workload, row.policy or "", row.options or "")
   facts[#facts + 1] = row.card or text.with_unit("capacity", row.capacity_bytes)
   return { cells = cells, label = group .. "\n" .. table.concat(facts, ", "), group = group }
+end
+
+---Those of its other tables, and the sum of the driver's calls.
+---@param results memlab.SweepRow[]
+---@return memlab.SweepColumn[]
+---@return string calls_title
+local function sweep_columns(results)
+  local columns, position_of, title = columns_of(results), {}, "driver_calls"
+  for position, column in ipairs(columns) do
+    position_of[column.title] = position
+  end
+  while position_of[title] do
+    title = "all_" .. title
+  end
+  table.insert(columns, position_of.driver_frees + 1, {
+    title = title,
+    name = title,
+    value = function(row)
+      return row.driver_allocs and rows.driver_calls(row --[[@as memlab.Row]])
+    end,
+  })
+  return columns, title
 end
 
 ---The title of the first parameter that is a number and varies.
@@ -83,9 +106,11 @@ end
 ---@param sweep memlab.Sweep
 ---@return string
 function trade_off.of_sweep(sweep)
-  local columns, points, is_filled, fitting = columns_of(sweep.results), {}, {}, 0
+  local columns, calls_title = sweep_columns(sweep.results)
+  local points, is_filled, fitting, broken = {}, {}, 0, 0
   for position, row in ipairs(sweep.results) do
     points[position], fitting = sweep_point(row, columns), fitting + (row.fits and 1 or 0)
+    broken = broken + (row.error and 1 or 0)
     for title in pairs(points[position].cells) do
       is_filled[title] = true
     end
@@ -93,15 +118,15 @@ function trade_off.of_sweep(sweep)
   local titles = {}
   for _, column in ipairs(columns) do
     titles[#titles + 1] = is_filled[column.title] and column.title
-    titles[#titles + 1] = column.title == "driver_frees" and "driver_calls" or nil
   end
   return html.render {
     kind = "trade_off",
     title = "sweep",
-    headline = ("%d of %s fit"):format(fitting, text.count(#points, "row")),
+    headline = ("%d of %s fit"):format(fitting, text.count(#points, "row"))
+      .. (broken > 0 and (", and %d had an error"):format(broken) or ""),
     notes = notes_on(sweep.results),
     columns = titles,
-    across = swept_parameter(sweep.results, columns) or "driver_calls",
+    across = swept_parameter(sweep.results, columns) or calls_title,
     rows = points,
   }
 end
