@@ -127,7 +127,7 @@ function caveats.about_capacity(job)
     return ("The capacity, %s, is an estimate of what the job could use of its card."):format(
       ml.format_size(outcome.capacity_bytes)
     )
-  elseif not outcome.usable_bytes then
+  elseif not outcome.usable_bytes and outcome.ooms == 0 then
     return "The recording does not show its capacity, so nothing can fail. Give --capacity."
   end
 end

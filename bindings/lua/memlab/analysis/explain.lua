@@ -51,7 +51,7 @@ local function about_failures(job, moment)
   elseif job.has_finished and ooms > 0 then
     return ("The script caught %s and went on to its end."):format(text.count(ooms, "failure"))
   elseif ooms > 1 and job:outcome().last_failure then
-    return ("%d requests failed in all. --at EVENT explains another."):format(ooms)
+    return ("%d requests failed in all. `explain --at EVENT` shows another."):format(ooms)
   end
 end
 
