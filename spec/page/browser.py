@@ -55,7 +55,8 @@ class PageTest(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         options = webdriver.ChromeOptions()
-        for argument in ["--headless=new", "--no-sandbox", "--window-size=1300,1500"]:
+        in_a_container = ["--no-sandbox", "--disable-dev-shm-usage"]
+        for argument in ["--headless=new", "--window-size=1300,1500", *in_a_container]:
             options.add_argument(argument)
         options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
         cls.browser = webdriver.Chrome(service=Service("/usr/bin/chromedriver"), options=options)
