@@ -141,6 +141,7 @@
 ---@field Profiler memlab.Profiler
 ---@field OutOfMemory table The metatable of such errors.
 ---@field version string
+---@field max_capacity integer
 ---@field own_chunk string How the chunk name of each embedded module starts.
 ---@field untagged string
 local native

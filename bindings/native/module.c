@@ -38,6 +38,7 @@ int mlua_open_native(lua_State *L) {
   mlua_add_json_reader(L);
   mlua_add_yaml(L);
   mlua_set_text(L, "version", ML_VERSION);
+  mlua_set_number(L, "max_capacity", (double)ML_MAX_CAPACITY);
   mlua_set_text(L, "own_chunk", MLUA_OWN_CHUNK);
   return 1;
 }

@@ -93,12 +93,10 @@ static void count_segment(count *self, const ml_record *first) {
 }
 
 static ml_status find_holder(count *self, const ml_op *request, ml_holder **holder) {
-  uint64_t key = (uint64_t)request->stack << 32 | request->label;
-  uint32_t number = ml_map_get(&self->holder_numbers, key);
-  if (number == ML_MAP_NONE) {
-    number = (uint32_t)self->holders.count;
-    ML_TRY(ml_array_reserve(&self->holders, 1));
-    ML_TRY(ml_map_put(&self->holder_numbers, key, number));
+  uint32_t number;
+  ML_TRY(ml_array_reserve(&self->holders, 1));
+  ML_TRY(ml_map_number(&self->holder_numbers, ml_origin_key(request), &number));
+  if (number == self->holders.count) {
     const char *tag = request->label ? ml_trace_text(self->replay->trace, request->label) : NULL;
     ml_array_push(&self->holders, ((ml_holder){.stack = request->stack, .tag = tag}));
   }

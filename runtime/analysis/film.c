@@ -16,13 +16,11 @@ typedef struct camera {
 } camera;
 
 ml_status ml_film_origin_of(ml_film *film, const ml_op *request, uint32_t *number) {
-  uint64_t key = (uint64_t)request->stack << 32 | request->label;
-  *number = ml_map_get(&film->origin_numbers, key);
-  if (*number != ML_MAP_NONE) return ML_OK;
-  *number = (uint32_t)film->origins.count;
   ML_TRY(ml_array_reserve(&film->origins, 1));
-  ml_array_push(&film->origins, ((ml_film_origin){request->stack, request->label}));
-  return ml_map_put(&film->origin_numbers, key, *number);
+  ML_TRY(ml_map_number(&film->origin_numbers, ml_origin_key(request), number));
+  if (*number == film->origins.count)
+    ml_array_push(&film->origins, ((ml_film_origin){request->stack, request->label}));
+  return ML_OK;
 }
 
 static void add_moment(const camera *self, uint64_t time_ns, uint64_t most_reserved) {

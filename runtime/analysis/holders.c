@@ -18,14 +18,11 @@ static ml_op step_at(const ml_track *track, size_t step) {
 }
 
 static ml_status assign(ml_holders *holders, ml_map *positions, const ml_op *op) {
-  uint64_t key = (uint64_t)op->stack << 32 | op->label;
-  uint32_t position = ml_map_get(positions, key);
-  if (position == ML_MAP_NONE) {
-    position = (uint32_t)holders->list.count;
-    ML_TRY(ml_array_reserve(&holders->list, 1));
-    ML_TRY(ml_map_put(positions, key, position));
+  uint32_t position;
+  ML_TRY(ml_array_reserve(&holders->list, 1));
+  ML_TRY(ml_map_number(positions, ml_origin_key(op), &position));
+  if (position == holders->list.count)
     ml_array_push(&holders->list, ((ml_tally){.stack = op->stack, .label = op->label}));
-  }
   holders->of_block[op->block] = position;
   return ML_OK;
 }

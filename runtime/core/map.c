@@ -51,6 +51,13 @@ ml_status ml_map_put(ml_map *map, uint64_t key, uint32_t value) {
   return ML_OK;
 }
 
+ml_status ml_map_number(ml_map *map, uint64_t key, uint32_t *number) {
+  *number = ml_map_get(map, key);
+  if (*number != ML_MAP_NONE) return ML_OK;
+  *number = (uint32_t)map->count;
+  return ml_map_put(map, key, *number);
+}
+
 /* Moves back each later slot that a search would no longer reach past the gap. */
 static void close_gap(ml_map *map, size_t gap) {
   for (size_t at = wrap(map, gap + 1); map->slots[at].entry; at = wrap(map, at + 1)) {

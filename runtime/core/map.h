@@ -16,6 +16,9 @@ uint32_t ml_map_get(const ml_map *map, uint64_t key);
 /* Replaces the value that the key had. */
 ml_status ml_map_put(ml_map *map, uint64_t key, uint32_t value);
 
+/* For a map that numbers its keys from 0 as they come: the key's number, which may be new. */
+ml_status ml_map_number(ml_map *map, uint64_t key, uint32_t *number);
+
 /* Removes the key and returns the value that it had. */
 uint32_t ml_map_take(ml_map *map, uint64_t key);
 

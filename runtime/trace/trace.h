@@ -125,6 +125,11 @@ static inline bool ml_is_allocators_op(const ml_op *op) { return op->kind >= ML_
 
 static inline bool ml_is_request(const ml_op *op) { return op->kind <= ML_OP_ADOPT; }
 
+/* The same for requests with one stack and one tag. */
+static inline uint64_t ml_origin_key(const ml_op *op) {
+  return (uint64_t)op->stack << 32 | op->label;
+}
+
 static inline bool ml_is_release(const ml_op *op) {
   return op->kind == ML_OP_SEGMENT_FREE || op->kind == ML_OP_SEGMENT_UNMAP;
 }

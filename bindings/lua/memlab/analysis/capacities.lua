@@ -10,7 +10,7 @@ local text = require "memlab.text"
 local ml = native.api
 local capacities = {}
 
-local MAX_CAPACITY = 2 ^ 53
+local MAX_CAPACITY = native.max_capacity
 
 ---The search for any capacity that fits doubles so many times, and then takes longer strides.
 local DOUBLINGS, STRIDE = 12, 16

@@ -9,7 +9,7 @@ local internal = native.internal.replay
 local moments = {}
 
 ---Where a replay with no bound fails.
-local LARGEST_DEVICE = 2 ^ 53
+local LARGEST_DEVICE = native.max_capacity
 
 ---@class memlab.Moment
 ---@field kind "failure"|"peak"|"event"

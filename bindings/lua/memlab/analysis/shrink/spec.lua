@@ -10,7 +10,7 @@ local text = require "memlab.text"
 
 local spec = {}
 
-local NO_LIMIT = 2 ^ 53 -- The largest capacity.
+local NO_LIMIT = native.max_capacity
 
 local TEMPLATE = [[
 -- Written by `memlab shrink`. Run it with `memlab test`.

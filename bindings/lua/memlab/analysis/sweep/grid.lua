@@ -31,7 +31,7 @@ local KEYS = {
   gpu = "gpu",
 }
 
-local LARGEST_CAPACITY = 2 ^ 53
+local LARGEST_CAPACITY = native.max_capacity
 
 ---@class memlab.GridWorkload
 ---@field name string As the grid has it.
