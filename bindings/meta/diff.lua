@@ -18,7 +18,6 @@
 
 ---@class memlab.InternalDiff
 ---@field survey fun(trace: memlab.Trace, track: integer): memlab.Survey
----@field read_if_json fun(path: string): string? The file as UTF-8, if it starts as an object does.
 
 ---@class memlab.Internal
 ---@field diff memlab.InternalDiff

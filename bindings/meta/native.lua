@@ -28,6 +28,8 @@
 ---@field set_device_finder fun(find: fun(op: string, name: any): memlab.Device)
 
 ---@class memlab.InternalTrace
+---@field default_limits fun(): table<string, integer> Those that the runtime has.
+---@field load fun(path: string, limits: table<string, integer>): memlab.Trace
 ---@field save fun(trace: memlab.Trace, path: string)
 ---@field close fun(trace: memlab.Trace)
 ---@field record fun() Starts a recording.
@@ -118,10 +120,11 @@
 ---@field width fun(text: string): integer In terminal columns.
 ---@field print_json fun(value: any, sorted_keys: fun(map: table): string[])
 ---@field format_json fun(value: any, sorted_keys: fun(map: table): string[]): string
----@field parse_json fun(text: string, object_metatable: table): any, string?
+---@field parse_json fun(text: string, object_metatable: table, limits: table): any, string?
+---@field read_if_json fun(path: string, limits: table): string? If it starts as an object does.
 ---@field check_output fun(path: string) Raises if it could not be written.
 ---@field write_file fun(path: string, content: string) Whole or not at all.
----@field parse_yaml fun(text: string): memlab.YamlNode[]?, string?, integer? Or a fault and line.
+---@field parse_yaml fun(text: string, limits: table): memlab.YamlNode[]?, string?, integer?
 
 ---@class memlab.Native
 ---@field api memlab

@@ -189,6 +189,8 @@ extern const mlua_class mlua_trace_class;
 ml_trace **mlua_new_trace(lua_State *L);
 int mlua_return_trace(lua_State *L, ml_status status);
 
+ml_file_limits mlua_check_file_limits(lua_State *L, int index); /* A table that has them all. */
+
 const ml_trace *mlua_check_trace(lua_State *L, int index);
 size_t mlua_check_track(lua_State *L, int index);
 

@@ -1,13 +1,7 @@
-/* What `diff` reads: a track's holders and their growth, and saved results. */
+/* What `diff` reads: a track's holders and their growth. */
 #include "analysis/growth.h"
 
-#include <ctype.h>
-
-#include "core/error.h"
 #include "native/binding.h"
-#include "trace/lines.h"
-
-enum { MOST_RESULT_MIB = 64, BYTES_TO_TELL_JSON = 4096 };
 
 static void push_tallies(lua_State *L, const ml_trace *trace, const ml_holders *holders,
                          const ml_growth *growth) {
@@ -67,37 +61,7 @@ static int survey(lua_State *L) {
   return 1;
 }
 
-static bool starts_object(const ml_input *input) {
-  const unsigned char *at = input->next;
-  while (at < input->end && isspace(*at)) at++;
-  return at < input->end && *at == '{';
-}
-
-static ml_status push_if_json(lua_State *L, ml_input *input) {
-  ML_TRY(ml_input_decode_text(input));
-  ML_TRY(ml_input_peek(input, BYTES_TO_TELL_JSON));
-  if (!starts_object(input)) return ML_OK;
-  size_t most = (size_t)MOST_RESULT_MIB << 20;
-  ML_TRY(ml_input_peek(input, most + 1));
-  if (ml_input_available(input) > most)
-    return ml_fail(ML_BAD_INPUT, "%s: it is JSON, but a saved result has at most %d MiB",
-                   input->name, MOST_RESULT_MIB);
-  lua_pushlstring(L, (const char *)input->next, ml_input_available(input));
-  return ML_OK;
-}
-
-static int read_if_json(lua_State *L) {
-  const char *path = mlua_check_text(L, 1, "the path");
-  lua_settop(L, 1);
-  ml_input input;
-  ml_status status = ml_input_open(path, &input);
-  if (status == ML_OK) status = push_if_json(L, &input);
-  ml_input_close(&input);
-  mlua_check(L, status);
-  return lua_gettop(L) - 1;
-}
-
 void mlua_add_growth(lua_State *L) {
-  static const mlua_function internal[] = {{"survey", survey}, {"read_if_json", read_if_json}, {0}};
+  static const mlua_function internal[] = {{"survey", survey}, {0}};
   mlua_add_functions(L, "internal.diff", internal);
 }

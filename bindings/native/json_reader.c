@@ -1,17 +1,30 @@
 /* Reads JSON into Lua values. A null is NaN, which is how a number that is not finite is written.
  */
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <yajl/yajl_parse.h>
 
+#include "core/error.h"
 #include "native/binding.h"
+#include "trace/file_limits.h"
+#include "trace/lines.h"
 
-enum { OBJECT_METATABLE = 2 };
+enum { OBJECT_METATABLE = 2, BYTES_TO_TELL_JSON = 4096 };
+
+typedef struct reader {
+  lua_State *L;
+  ml_file_limits limits;
+  uint64_t depth;
+} reader;
+
+static lua_State *state_of(void *self) { return ((reader *)self)->L; }
 
 /* Beneath the value that is being read, the stack has each open table, and its key if it is an
  * object. Beneath them all is a list for the whole text's one value. */
-static int store(lua_State *L) {
+static int store(void *self) {
+  lua_State *L = state_of(self);
   if (lua_istable(L, -2))
     mlua_append(L);
   else
@@ -19,46 +32,56 @@ static int store(lua_State *L) {
   return true;
 }
 
-static int read_null(void *L) {
-  lua_pushnumber(L, NAN);
-  return store(L);
+static int read_null(void *self) {
+  lua_pushnumber(state_of(self), NAN);
+  return store(self);
 }
 
-static int read_boolean(void *L, int value) {
-  lua_pushboolean(L, value);
-  return store(L);
+static int read_boolean(void *self, int value) {
+  lua_pushboolean(state_of(self), value);
+  return store(self);
 }
 
-static int read_number(void *L, const char *digits, size_t length) {
+static int read_number(void *self, const char *digits, size_t length) {
+  lua_State *L = state_of(self);
   lua_pushlstring(L, digits, length);
   lua_pushnumber(L, strtod(lua_tostring(L, -1), NULL));
   lua_replace(L, -2);
-  return store(L);
+  return store(self);
 }
 
-static int read_key(void *L, const unsigned char *text, size_t length) {
-  lua_pushlstring(L, (const char *)text, length);
+static int read_key(void *self, const unsigned char *text, size_t length) {
+  lua_pushlstring(state_of(self), (const char *)text, length);
   return true;
 }
 
-static int read_string(void *L, const unsigned char *text, size_t length) {
-  return read_key(L, text, length) && store(L);
+static int read_string(void *self, const unsigned char *text, size_t length) {
+  return read_key(self, text, length) && store(self);
 }
 
-static int open_list(void *L) {
-  if (lua_gettop(L) > 2 * MLUA_MAX_JSON_DEPTH || !lua_checkstack(L, LUA_MINSTACK)) return false;
-  lua_newtable(L);
+static ml_status descend(reader *self) {
+  ML_TRY(ml_check_nesting(&self->limits, ++self->depth));
+  if (lua_checkstack(self->L, LUA_MINSTACK)) return ML_OK;
+  return ml_fail(ML_BAD_INPUT, "nested deeper than Lua can hold");
+}
+
+static int open_list(void *self) {
+  if (descend(self) != ML_OK) return false;
+  lua_newtable(state_of(self));
   return true;
 }
 
-static int open_object(void *L) {
-  if (!open_list(L)) return false;
-  lua_pushvalue(L, OBJECT_METATABLE);
-  lua_setmetatable(L, -2);
+static int open_object(void *self) {
+  if (!open_list(self)) return false;
+  lua_pushvalue(state_of(self), OBJECT_METATABLE);
+  lua_setmetatable(state_of(self), -2);
   return true;
 }
 
-static int close_table(void *L) { return store(L); }
+static int close_table(void *self) {
+  ((reader *)self)->depth--;
+  return store(self);
+}
 
 /* The value; or nil and the fault. */
 static int parse_json(lua_State *L) {
@@ -73,9 +96,10 @@ static int parse_json(lua_State *L) {
                                            .yajl_end_array = close_table};
   size_t length;
   const unsigned char *text = (const unsigned char *)luaL_checklstring(L, 1, &length);
+  reader self = {.L = L, .limits = mlua_check_file_limits(L, 3)};
   lua_settop(L, OBJECT_METATABLE);
   lua_newtable(L);
-  yajl_handle parser = yajl_alloc(&callbacks, NULL, L);
+  yajl_handle parser = yajl_alloc(&callbacks, NULL, &self);
   if (!parser) mlua_raise(L, "out of memory");
   yajl_status status = yajl_parse(parser, text, length);
   if (status == yajl_status_ok) status = yajl_complete_parse(parser);
@@ -84,7 +108,7 @@ static int parse_json(lua_State *L) {
     lua_rawgeti(L, -1, 1);
   } else {
     unsigned char *fault = yajl_get_error(parser, false, text, length);
-    const char *cause = status == yajl_status_error ? (const char *)fault : "nested too deep";
+    const char *cause = status == yajl_status_error ? (const char *)fault : ml_last_error_cause();
     lua_pushnil(L);
     lua_pushlstring(L, cause, strcspn(cause, "\n"));
     yajl_free_error(parser, fault);
@@ -93,7 +117,42 @@ static int parse_json(lua_State *L) {
   return status == yajl_status_ok ? 1 : 2;
 }
 
+static bool starts_object(const ml_input *input) {
+  const unsigned char *at = input->next;
+  while (at < input->end && isspace(*at)) at++;
+  return at < input->end && *at == '{';
+}
+
+static ml_status push_if_json(lua_State *L, ml_input *input, uint64_t most_bytes) {
+  ML_TRY(ml_input_decode_text(input));
+  ML_TRY(ml_input_peek(input, BYTES_TO_TELL_JSON));
+  if (!starts_object(input)) return ML_OK;
+  ML_TRY(ml_input_peek(input, most_bytes + 1));
+  if (ml_input_available(input) > most_bytes)
+    return ml_fail(ML_BAD_INPUT,
+                   "%s: it is JSON, but a saved result has at most %s" ML_RAISED_BY("--max-json"),
+                   input->name, ml_format_size(most_bytes).text);
+  lua_pushlstring(L, (const char *)input->next, ml_input_available(input));
+  return ML_OK;
+}
+
+/* A file's text, if it starts as an object does. */
+static int read_if_json(lua_State *L) {
+  const char *path = mlua_check_text(L, 1, "the path");
+  ml_file_limits limits = mlua_check_file_limits(L, 2);
+  lua_getfield(L, 2, "max_json");
+  uint64_t most_bytes = mlua_check_whole(L, lua_gettop(L), "max_json");
+  lua_settop(L, 1);
+  ml_input input;
+  ml_status status = ml_input_open(path, limits, &input);
+  if (status == ML_OK) status = push_if_json(L, &input, most_bytes);
+  ml_input_close(&input);
+  mlua_check(L, status);
+  return lua_gettop(L) - 1;
+}
+
 void mlua_add_json_reader(lua_State *L) {
-  static const mlua_function internal[] = {{"parse_json", parse_json}, {0}};
+  static const mlua_function internal[] = {
+      {"parse_json", parse_json}, {"read_if_json", read_if_json}, {0}};
   mlua_add_functions(L, "internal", internal);
 }

@@ -1,6 +1,7 @@
 /* Trace objects: loading, saving, recording and reading them. Tracks and ops count from 1. */
 #include "memlab/perfetto.h"
 #include "native/binding.h"
+#include "trace/file_limits.h"
 #include "trace/formats.h"
 
 /* About what an op takes, which the collector cannot see. */
@@ -46,9 +47,31 @@ void mlua_set_event(lua_State *L, const char *key, uint64_t position) {
   if (position != ML_NO_OP) mlua_set_number(L, key, (double)position + 1);
 }
 
+ml_file_limits mlua_check_file_limits(lua_State *L, int index) {
+  ml_file_limits limits;
+  luaL_checktype(L, index, LUA_TTABLE);
+#define READ(name, fallback)                                                                       \
+  lua_getfield(L, index, #name);                                                                   \
+  limits.name = mlua_check_whole(L, lua_gettop(L), #name);                                         \
+  lua_pop(L, 1);
+  ML_FILE_LIMIT_FIELDS(READ)
+#undef READ
+  return ml_complete_limits(&limits);
+}
+
+static int default_limits(lua_State *L) {
+  ml_file_limits figures = ml_complete_limits(NULL);
+  lua_newtable(L);
+#define SET(name, fallback) MLUA_SET_FIGURE(name)
+  ML_FILE_LIMIT_FIELDS(SET)
+#undef SET
+  return 1;
+}
+
 static int load(lua_State *L) {
   const char *path = mlua_check_text(L, 1, "the path");
-  return mlua_return_trace(L, ml_trace_load(path, mlua_new_trace(L)));
+  ml_file_limits limits = mlua_check_file_limits(L, 2);
+  return mlua_return_trace(L, ml_trace_load_within(path, &limits, mlua_new_trace(L)));
 }
 
 static int close_trace(lua_State *L) {
@@ -183,8 +206,9 @@ static int to_string(lua_State *L) {
 }
 
 void mlua_add_trace(lua_State *L) {
-  static const mlua_function api[] = {{"load", load}, {0}};
-  static const mlua_function internal[] = {{"save", save},
+  static const mlua_function internal[] = {{"default_limits", default_limits},
+                                           {"load", load},
+                                           {"save", save},
                                            {"output_format", output_format},
                                            {"export", export_perfetto},
                                            {"close", close_trace},
@@ -196,6 +220,5 @@ void mlua_add_trace(lua_State *L) {
                                            {"event_kinds", event_kinds},
                                            {0}};
   mlua_add_class(L, &mlua_trace_class);
-  mlua_add_functions(L, "api.trace", api);
   mlua_add_functions(L, "internal.trace", internal);
 }

@@ -3,11 +3,13 @@
 #include <yaml.h>
 
 #include "native/binding.h"
+#include "trace/file_limits.h"
 
-enum { MAX_DEPTH = 64, ANCHORS = 2 /* The index of a table of nodes by anchor. */ };
+enum { ANCHORS = 2 /* The index of a table of nodes by anchor. */ };
 
 typedef struct reader {
   lua_State *L;
+  ml_file_limits limits;
   yaml_parser_t parser;
   yaml_event_t event;
   const char *text, *problem;
@@ -46,30 +48,30 @@ static void push_node(const reader *self, const char *kind, const yaml_char_t *a
   lua_setfield(self->L, ANCHORS, (const char *)anchor);
 }
 
-static bool read_node(reader *self, int depth);
+static bool read_node(reader *self, uint64_t depth);
 
-static bool read_children(reader *self, yaml_event_type_t end, int depth) {
+static bool read_children(reader *self, yaml_event_type_t end, uint64_t depth) {
+  if (ml_check_nesting(&self->limits, depth) != ML_OK) return fail(self, ml_last_error_cause());
   while (advance(self)) {
     if (self->event.type == end) return true;
-    if (!read_node(self, depth + 1)) return false;
+    if (!read_node(self, depth)) return false;
     mlua_append(self->L);
   }
   return false;
 }
 
 /* Pushes the node that starts at the current event. */
-static bool read_node(reader *self, int depth) {
+static bool read_node(reader *self, uint64_t depth) {
   lua_State *L = self->L;
   const yaml_event_t *event = &self->event;
-  if (depth > MAX_DEPTH || !lua_checkstack(L, LUA_MINSTACK))
-    return fail(self, "nested more than 64 deep");
+  if (!lua_checkstack(L, LUA_MINSTACK)) return fail(self, "nested deeper than Lua can hold");
   switch (event->type) {
   case YAML_SEQUENCE_START_EVENT:
     push_node(self, "list", event->data.sequence_start.anchor);
-    return read_children(self, YAML_SEQUENCE_END_EVENT, depth);
+    return read_children(self, YAML_SEQUENCE_END_EVENT, depth + 1);
   case YAML_MAPPING_START_EVENT:
     push_node(self, "mapping", event->data.mapping_start.anchor);
-    return read_children(self, YAML_MAPPING_END_EVENT, depth);
+    return read_children(self, YAML_MAPPING_END_EVENT, depth + 1);
   case YAML_ALIAS_EVENT:
     lua_getfield(L, ANCHORS, (const char *)event->data.alias.anchor);
     return !lua_isnil(L, -1) || fail(self, "found an alias with no anchor");
@@ -97,6 +99,7 @@ static bool read_documents(reader *self) {
 static int parse_yaml(lua_State *L) {
   size_t length;
   reader self = {.L = L, .text = luaL_checklstring(L, 1, &length)};
+  self.limits = mlua_check_file_limits(L, 2);
   lua_settop(L, ANCHORS - 1);
   lua_newtable(L);
   lua_newtable(L);

@@ -31,9 +31,9 @@ static ml_status adopt_descriptor(ml_input *input, int descriptor) {
   return input->file ? ML_OK : ml_fail_no_host_memory();
 }
 
-ml_status ml_input_open(const char *path, ml_input *input) {
+ml_status ml_input_open(const char *path, ml_file_limits limits, ml_input *input) {
   bool is_standard = strcmp(path, "-") == 0;
-  *input = (ml_input){.name = is_standard ? "standard input" : path};
+  *input = (ml_input){.name = is_standard ? "standard input" : path, .limits = limits};
   ml_progress_begin(ML_LOADING, input->name);
   ML_TRY(ml_array_reserve(&input->buffer, READ_SIZE));
   input->next = input->end = input->buffer.items;

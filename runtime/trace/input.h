@@ -6,10 +6,12 @@
 #define ML_TRACE_INPUT_H
 
 #include "core/array.h"
+#include "memlab/file_limits.h"
 
 typedef struct ml_input {
   const char *name; /* For messages: the path, or "standard input". */
   const unsigned char *next, *end;
+  ml_file_limits limits; /* None is 0. */
 
   struct gzFile_s *file;
   ML_ARRAY(unsigned char) buffer;
@@ -19,7 +21,7 @@ typedef struct ml_input {
 } ml_input;
 
 /* The path "-" is standard input. Close it even if this fails. */
-ml_status ml_input_open(const char *path, ml_input *input);
+ml_status ml_input_open(const char *path, ml_file_limits limits, ml_input *input);
 void ml_input_close(ml_input *input);
 
 static inline size_t ml_input_available(const ml_input *input) {

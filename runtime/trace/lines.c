@@ -5,6 +5,7 @@
 #include <uniconv.h>
 
 #include "core/error.h"
+#include "trace/file_limits.h"
 
 ml_status ml_at_line(const ml_input *input, uint64_t number, ml_status status) {
   if (status != ML_BAD_INPUT) return status;
@@ -28,17 +29,24 @@ ml_span ml_span_take_line(ml_span *text) {
   return line;
 }
 
+static bool is_too_long(const ml_input *input, const ml_line *line) {
+  return ml_span_length(line->text) > input->limits.max_string;
+}
+
 static ml_status next_line(ml_input *input, ml_line *line) {
   ml_span rest = ml_input_text(input);
   line->text = take_line(&rest);
   /* A line that reaches the end of the buffer may go on, if only from its CR to an LF. */
-  while (ml_span_is_empty(rest) && !input->is_drained) {
+  while (ml_span_is_empty(rest) && !input->is_drained && !is_too_long(input, line)) {
     ML_TRY(ml_input_peek(input, 2 * ml_input_available(input) + 1));
     rest = ml_input_text(input);
     line->text = take_line(&rest);
   }
   input->next = (const unsigned char *)rest.start;
   line->number++;
+  if (is_too_long(input, line))
+    return ml_at_line(input, line->number,
+                      ml_check_string(&input->limits, "the line", ml_span_length(line->text)));
   line->is_unfinished = rest.start == line->text.end;
   if (!line->is_unfinished || ml_span_is_empty(rest)) return ML_OK;
   return ml_at_line(input, line->number,

@@ -1,4 +1,6 @@
 #include "core/error.h"
+#include "core/sized.h"
+#include "trace/file_limits.h"
 #include "trace/formats.h"
 #include "trace/identify.h"
 
@@ -19,12 +21,12 @@ static ml_status read_input(ml_input *input, ml_trace **trace) {
   return ml_input_skip_rest(input);
 }
 
-static ml_status load(const char *path, ml_trace **trace) {
+static ml_status load(const char *path, const ml_file_limits *limits, ml_trace **trace) {
   ML_TRY(ml_require(path));
   ML_TRY(ml_require(trace));
   ml_input input;
   ml_trace *loaded = NULL;
-  ml_status status = ml_input_open(path, &input);
+  ml_status status = ml_input_open(path, ml_complete_limits(limits), &input);
   if (status == ML_OK) status = read_input(&input, &loaded);
   ml_input_close(&input);
   if (status == ML_OK)
@@ -35,5 +37,12 @@ static ml_status load(const char *path, ml_trace **trace) {
 }
 
 ml_status ml_trace_load(const char *path, ml_trace **trace) {
-  return ml_finish("trace_load", load(path, trace));
+  return ml_finish("trace_load", load(path, NULL, trace));
+}
+
+ml_status ml_trace_load_within_sized(const char *path, const ml_file_limits *limits, size_t size,
+                                     ml_trace **trace) {
+  ml_file_limits given;
+  ml_copy_sized(&given, sizeof given, limits, size);
+  return ml_finish("trace_load", load(path, &given, trace));
 }

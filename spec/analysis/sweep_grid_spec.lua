@@ -183,7 +183,7 @@ describe("a sweep's grid", function()
     for number = 1, 2000 do
       lines[#lines + 1] = ("  p%d: [*long]"):format(number)
     end
-    api.fails("at most 64 MiB", rows_of, table.concat(lines, "\n"))
+    api.fails("at most 64.00 MiB; --max-yaml", rows_of, table.concat(lines, "\n"))
   end)
 
   it("refuses one with no workloads, or with one twice", function()

@@ -144,8 +144,8 @@ describe("configuration", function()
     { "devices: &me\n  a: *me", "2: unknown key 'a'" },
     { "limit: 1G\n---\nlimit: 2G", "3: a second YAML document" },
     { "limit: 1G\n# caf\233 \n", "2: invalid trailing UTF-8 octet" },
-    { "limit: " .. ("["):rep(5000), "1: nested more than 64 deep" },
-    { ("#"):rep(2 ^ 20 + 1), " a configuration file holds at most 1 MiB" },
+    { "limit: " .. ("["):rep(5000), "1: nested more than 256 deep; --max-nesting" },
+    { ("#"):rep(2 ^ 20 + 1), " a configuration file holds at most 1.00 MiB; --max-yaml" },
   }
   for _, fault in ipairs(faults) do
     it("names the file and the line: " .. fault[2], function()

@@ -1,4 +1,5 @@
 -- JSON as text. Keys are written in order, and null is NaN.
+local limits = require "memlab.limits"
 local native = require "memlab.native"
 local tables = require "memlab.tables"
 
@@ -12,10 +13,15 @@ function json.encode(value)
 end
 
 ---@param text string
+---@param within table<string, integer>? The limits, if it comes from a file.
 ---@return any value
 ---@return string? fault
-function json.decode(text)
-  return native.internal.parse_json(text, getmetatable(tables.as_object {}))
+function json.decode(text, within)
+  return native.internal.parse_json(
+    text,
+    getmetatable(tables.as_object {}),
+    within or limits.defaults
+  )
 end
 
 return json

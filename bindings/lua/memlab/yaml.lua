@@ -1,11 +1,12 @@
 -- Walks the nodes of a YAML file. Every fault names the file and the line.
 local errors = require "memlab.errors"
+local limits = require "memlab.limits"
 local native = require "memlab.native"
 local tables = require "memlab.tables"
 
 local internal = native.internal
 
-local MAX_FILE_BYTES = 2 ^ 20
+local PIECE_BYTES = 2 ^ 16
 
 local yaml = {}
 
@@ -89,20 +90,26 @@ function Reader:content()
   if not file then
     errors.usage("cannot open %s", open_problem)
   end ---@cast file file*
-  local text, read_problem = file:read(MAX_FILE_BYTES + 1)
+  local most, pieces, size = limits.current.max_yaml, {}, 0
+  local piece, read_problem = "", nil ---@type string?, string?
+  while piece and size <= most do
+    pieces[#pieces + 1], size = piece, size + #piece
+    piece, read_problem = file:read(PIECE_BYTES)
+  end
   file:close()
   if read_problem then
     errors.usage("cannot read %s: %s", self.path, read_problem)
-  elseif #(text or "") > MAX_FILE_BYTES then
-    errors.usage("%s: a %s file holds at most 1 MiB", self.path, self.noun)
+  elseif size > most then
+    local shown, advice = native.api.format_size(most), limits.advice "max_yaml"
+    errors.usage("%s: a %s file holds at most %s; %s", self.path, self.noun, shown, advice)
   end
-  return text or ""
+  return table.concat(pieces)
 end
 
 ---Reads the file's one document. That of an empty file is null.
 ---@return memlab.YamlNode
 function Reader:root()
-  local documents, problem, line = internal.parse_yaml(self:content())
+  local documents, problem, line = internal.parse_yaml(self:content(), limits.current)
   if not documents then
     errors.usage("%s:%d: %s", self.path, line, problem)
   end ---@cast documents memlab.YamlNode[]

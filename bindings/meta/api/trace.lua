@@ -95,14 +95,6 @@
 ---@field tag string?
 ---@field invert boolean? Selects all the other blocks.
 
----@class memlab.Traces
-local traces = {}
-
----Reads a snapshot, an RMM log or a .trace, gzipped or not. "-" is standard input.
----@param path string
----@return memlab.Trace
-function traces.load(path) end
-
 ---@class memlab.Trace
 local Trace = {}
 

@@ -19,6 +19,7 @@
 #include "memlab/clock.h"
 #include "memlab/counters.h"
 #include "memlab/device.h"
+#include "memlab/file_limits.h"
 #include "memlab/inspect.h"
 #include "memlab/managed.h"
 #include "memlab/owners.h"

@@ -5,6 +5,7 @@
 #ifndef MEMLAB_TRACE_H
 #define MEMLAB_TRACE_H
 
+#include "memlab/file_limits.h"
 #include "memlab/status.h"
 
 ML_BEGIN_DECLS
@@ -14,6 +15,15 @@ typedef struct ml_trace ml_trace;
 /* Reads a PyTorch snapshot, an RMM log or a .trace, whichever the content is, gzipped or not. The
  * path "-" is standard input. A fault in the file is ML_BAD_INPUT, with its byte or line. */
 ML_API ml_status ml_trace_load(const char *path, ml_trace **trace);
+
+/* The same under other limits than the defaults, which null stands for. */
+ML_API ml_status ml_trace_load_within_sized(const char *path, const ml_file_limits *limits,
+                                            size_t size, ml_trace **trace);
+static inline ml_status ml_trace_load_within(const char *path, const ml_file_limits *limits,
+                                             ml_trace **trace) {
+  return ml_trace_load_within_sized(path, limits, sizeof *limits, trace);
+}
+
 ML_API void ml_trace_destroy(ml_trace *trace);
 
 /* Writes a .trace or a .pickle, by the path's extension, which .gz may follow. The file appears

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/map.h"
 #include "core/numbers.h"
+#include "trace/file_limits.h"
 #include "trace/formats.h"
 #include "trace/lines.h"
 #include "trace/rmm/cells.h"
@@ -25,9 +26,10 @@ static const char *const oddity_texts[ODDITIES] = {
 };
 
 typedef struct reader {
+  const ml_input *input;
   ml_track *track;
   ml_rmm_table table;
-  uint64_t line_number;
+  uint64_t line_number, row_count;
 
   ml_map streams;
   ml_map live;                    /* From an address to the op that allocated it. */
@@ -146,6 +148,7 @@ static ml_status read_row(reader *r, ml_op_kind kind) {
   const ml_rmm_table *table = &r->table;
   ml_op row = {.kind = (uint8_t)kind, .block = ML_NO_BLOCK};
   uint64_t handle = 0;
+  ML_TRY(ml_check_events(r->input, ++r->row_count));
   ML_TRY(read_time(r));
   if (kind != ML_OP_FAILED_ALLOC)
     ML_TRY(ml_rmm_read_pointer(ml_rmm_cell(table, ML_RMM_POINTER), &row.address));
@@ -215,7 +218,7 @@ static ml_status warn_of_oddities(const reader *r, const char *name, ml_trace *t
 }
 
 ml_status ml_read_rmm_log(ml_input *input, ml_trace *trace) {
-  reader r = {0};
+  reader r = {.input = input};
   ML_TRY(ml_trace_add_track(trace, gpu_of(input->name), &r.track));
   ML_TRY(ml_trace_intern_text(trace, "rmm-pool", &r.track->policy));
   ml_status status = ml_read_lines(input, read_line, &r);

@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 #include "core/numbers.h"
-#include "memlab/device.h"
+#include "trace/file_limits.h"
 #include "trace/formats.h"
 #include "trace/lines.h"
 #include "trace/text/values.h"
@@ -13,20 +13,28 @@
 typedef enum bracket { UNOPENED, OPENED, CLOSED } bracket;
 
 typedef struct reader {
+  const ml_input *input;
   ml_value_reader values;
   ML_ARRAY(ml_draft) drafts; /* One for each track. */
+  ml_map devices;            /* From an index to its draft. */
   ml_map frames;
   ML_ARRAY(uint32_t) stack; /* Scratch. */
-  uint64_t line_number;
+  uint64_t line_number, op_count;
   bracket bracket;
   bool has_content, has_no_devices;
 } reader;
 
+/* Tracks move as they are added, so only the current draft's is known to be right. */
+static void turn_to_device(reader *r, size_t position) {
+  r->values.draft = &r->drafts.items[position];
+  r->values.draft->track = &r->values.trace->tracks.items[position];
+}
+
 static ml_status add_device(reader *r, ml_device_line line) {
   ml_trace *trace = r->values.trace;
   if (r->has_no_devices) return ml_fail(ML_BAD_INPUT, "the trace line says no_devices");
-  if (r->drafts.count == ML_MAX_DEVICES)
-    return ml_fail(ML_BAD_INPUT, "a trace can have only %d devices", ML_MAX_DEVICES);
+  ML_TRY(ml_check_devices(&r->input->limits, r->drafts.count + 1));
+  ML_TRY(ml_map_put(&r->devices, line.track.index, (uint32_t)r->drafts.count));
   ml_track *track;
   ML_TRY(ml_array_reserve(&r->drafts, 1));
   ML_TRY(ml_trace_add_track(trace, line.track.index, &track));
@@ -35,8 +43,7 @@ static ml_status add_device(reader *r, ml_device_line line) {
   *track = line.track;
 
   ml_array_push(&r->drafts, (ml_draft){.has_no_events = line.has_no_events});
-  for (size_t i = 0; i < r->drafts.count; i++) r->drafts.items[i].track = &trace->tracks.items[i];
-  r->values.draft = &r->drafts.items[r->drafts.count - 1];
+  turn_to_device(r, r->drafts.count - 1);
   return ML_OK;
 }
 
@@ -50,9 +57,9 @@ static ml_status need_device(reader *r) {
 static ml_status read_device(reader *r) {
   ml_device_line line = {0};
   ML_TRY(ml_read_fields(&r->values, &line));
-  for (size_t i = 0; i < r->drafts.count; i++) {
-    if (r->drafts.items[i].track->index != line.track.index) continue;
-    r->values.draft = &r->drafts.items[i];
+  uint32_t position = ml_map_get(&r->devices, line.track.index);
+  if (position != ML_MAP_NONE) {
+    turn_to_device(r, position);
     if (ml_span_is_empty(ml_span_take_word(&r->values.rest))) return ML_OK;
     return ml_fail(ML_BAD_INPUT, "device %" PRIu32 " has begun, so it is too late for its settings",
                    line.track.index);
@@ -154,7 +161,9 @@ static ml_status read_record(reader *r, size_t kind) {
   case ML_LINE_POOL: return read_pool(&r->values);
   case ML_LINE_OLDER_SEGMENT: return read_older_segment(&r->values);
   case ML_LINE_OLDER_BLOCK: return read_older_block(&r->values);
-  default: return read_op(&r->values, kind, r->line_number);
+  default:
+    ML_TRY(ml_check_events(r->input, ++r->op_count));
+    return read_op(&r->values, kind, r->line_number);
   }
 }
 
@@ -225,7 +234,8 @@ static int compare_tracks(const void *left, const void *right) {
   return ml_compare(((const ml_track *)left)->index, ((const ml_track *)right)->index);
 }
 
-static ml_status finish(reader *r, const ml_input *input) {
+static ml_status finish(reader *r) {
+  const ml_input *input = r->input;
   if (r->bracket == OPENED) return ml_at_line(input, r->line_number, fail_cut_short());
   for (size_t i = 0; i < r->drafts.count; i++) {
     const ml_draft *draft = &r->drafts.items[i];
@@ -241,14 +251,15 @@ static ml_status finish(reader *r, const ml_input *input) {
 }
 
 ml_status ml_read_text_trace(ml_input *input, ml_trace *trace) {
-  reader r = {.values.trace = trace};
+  reader r = {.input = input, .values.trace = trace};
   ml_status status = ml_read_lines(input, read_line, &r);
-  if (status == ML_OK) status = finish(&r, input);
+  if (status == ML_OK) status = finish(&r);
   for (size_t i = 0; i < r.drafts.count; i++) ml_draft_destroy(&r.drafts.items[i]);
   free(r.drafts.items);
   free(r.stack.items);
   free(r.values.text.items);
   ml_map_destroy(&r.values.stacks);
+  ml_map_destroy(&r.devices);
   ml_map_destroy(&r.frames);
   return status;
 }

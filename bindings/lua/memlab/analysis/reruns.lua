@@ -1,6 +1,7 @@
 -- Running a script again under other settings, each time in a process of its own.
 local errors = require "memlab.errors"
 local json = require "memlab.json"
+local limits = require "memlab.limits"
 local native = require "memlab.native"
 local progress = require "memlab.progress"
 local scripts = require "memlab.analysis.scripts"
@@ -109,7 +110,7 @@ end
 function reruns.serve(request, answer_and_exit)
   local run = with_strings(assert(json.decode(request)), unescaped)
   sessions.current = sessions.new(unpack_setup(run.setup), 0, false)
-  package.path = run.module_path
+  package.path, limits.current = run.module_path, run.limits
   watch_requests(function()
     local message = ("the script was stopped when one request had failed %d times"):format(
       MOST_REPEATS
@@ -134,6 +135,7 @@ end
 ---@return memlab.Outcome[]
 function reruns.try(runs, threads, on_outcome)
   local context = { setup = pack_setup(sessions.current.setup), module_path = package.path }
+  context.limits = limits.current
   local outcomes, running, positions, begun = {}, {}, {}, 0
   return errors.finally(function()
     for _, worker in ipairs(running) do

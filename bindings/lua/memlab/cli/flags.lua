@@ -1,6 +1,8 @@
 -- The flags that every command takes.
 local argparse = require "argparse"
 local errors = require "memlab.errors"
+local limits = require "memlab.limits"
+local native = require "memlab.native"
 
 local flags = {}
 
@@ -22,20 +24,46 @@ flags.shared = {
   { "config", "FILE", "A YAML configuration. Flags override it." },
 }
 
+---They are seldom needed, so they stand apart in the help, and not in the usage.
+local is_limit, limit_lines = {}, { "Limits on files, with their defaults:" }
+for _, limit in ipairs(limits.all) do
+  local name, default = limits.flag_of(limit.key), limits.defaults[limit.key]
+  local shown = limit.is_size and native.api.format_size(default):gsub("%.00 ", "") or default
+  flags.shared[#flags.shared + 1] = { name, limit.is_size and "SIZE" or "N", limit.help }
+  limit_lines[#limit_lines + 1] = ("   %-25s%s"):format(("--%s %s"):format(name, shown), limit.help)
+  is_limit[name] = true
+end
+
 ---@param command string
 ---@param description string
 ---@param example string
 ---@return argparse.Parser
 function flags.parser(command, description, example)
-  local parser = argparse("memlab " .. command, description, "Example:\n   " .. example)
+  local epilog = ("%s\n\nExample:\n   %s"):format(table.concat(limit_lines, "\n"), example)
+  local parser = argparse("memlab " .. command, description, epilog)
   parser:usage_max_width(100):help_max_width(100)
   for _, flag in ipairs(flags.shared) do
     local name, metavariable, help = unpack(flag)
-    parser:option("--" .. name, help):argname(metavariable):count(name == "arg" and "*" or "0-1")
+    local option = parser:option("--" .. name, help):argname(metavariable)
+    option:count(name == "arg" and "*" or "0-1"):hidden(is_limit[name] or false)
   end
   return parser
 end
 
+---@param given table<string, any>
+local function apply_limits(given)
+  for _, limit in ipairs(limits.all) do
+    if given[limit.key] then
+      local value, fault = limits.read(given[limit.key], limit.is_size)
+      if not value then
+        errors.usage("--%s: %s", limits.flag_of(limit.key), fault)
+      end
+      native.api.file_limits { [limit.key] = value }
+    end
+  end
+end
+
+---The limits on files take effect at once, since even the configuration is one.
 ---@param parser argparse.Parser
 ---@param words string[]
 ---@return table<string, any>
@@ -44,6 +72,7 @@ function flags.parse(parser, words)
   if not succeeded then
     errors.usage("%s\n%s", result, parser:get_usage())
   end
+  apply_limits(result)
   return result
 end
 

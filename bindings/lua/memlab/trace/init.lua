@@ -1,5 +1,6 @@
 -- The part of the Lua API that records traces and looks into them.
 local errors = require "memlab.errors"
+local limits = require "memlab.limits"
 local native = require "memlab.native"
 local policies = require "memlab.policies"
 local tables = require "memlab.tables"
@@ -7,7 +8,8 @@ local tables = require "memlab.tables"
 local internal = native.internal.trace
 
 ---@class memlab.Traces
-local traces = native.api.trace
+local traces = {}
+native.api.trace = traces
 
 ---@class memlab.Trace
 local Trace = native.Trace
@@ -118,6 +120,14 @@ function module.event(trace, track, index)
   local event, stack = internal.event(trace, track, index)
   event.stack = module.stack(trace, stack)
   return event
+end
+
+---Reads a snapshot, an RMM log or a .trace, gzipped or not. "-" is standard input.
+---@param path string
+---@param changes memlab.FileLimits? Other limits than those in force, for this file.
+---@return memlab.Trace
+function traces.load(path, changes)
+  return internal.load(path, limits.with("load", changes))
 end
 
 ---Calls `fn(...)`, and returns a trace of what it did to every device, then its results.

@@ -2,6 +2,7 @@
 local errors = require "memlab.errors"
 local jobs = require "memlab.analysis.job"
 local json = require "memlab.json"
+local limits = require "memlab.limits"
 local native = require "memlab.native"
 local play = require "memlab.analysis.trials"
 local saved = require "memlab.analysis.diff.saved"
@@ -136,11 +137,11 @@ end
 ---@param given memlab.JobSettings
 ---@return memlab.Side
 local function read_file(path, name, given)
-  local text = internal.read_if_json(path)
+  local text = native.internal.read_if_json(path, limits.current)
   if not text then
     return read_job(path, name, given)
   end
-  local value, fault = json.decode(text)
+  local value, fault = json.decode(text, limits.current)
   if fault then
     errors.raise("diff", "%s is not valid JSON: %s", name, fault)
   elseif value.traceEvents then -- A profiler's. The loader says what to record instead.

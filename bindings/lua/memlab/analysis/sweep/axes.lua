@@ -1,14 +1,15 @@
 -- The forms that an axis of a grid may take: one value, a list, or mappings of lists.
+local limits = require "memlab.limits"
+local native = require "memlab.native"
 local number_as_text = require("memlab.text").number
 local tables = require "memlab.tables"
 local yaml = require "memlab.yaml"
 
 local axes = {}
 
-axes.MAX_POINTS = 100000
-
----Aliases and combinations let a small file stand for a large one.
-local MAX_BYTES_READ, BYTES_OF_A_NODE, BYTES_OF_A_CHOICE = 2 ^ 26, 64, 8
+---Aliases and combinations let a small file stand for a large one. Written out, a grid may be
+---so many times the largest file.
+local WRITTEN_OUT_FACTOR, BYTES_OF_A_NODE, BYTES_OF_A_CHOICE = 64, 64, 8
 
 ---The nodes that the same grid would have as YAML. An empty table is a mapping.
 ---@param value any
@@ -75,8 +76,10 @@ end
 ---@param node memlab.YamlNode
 function Reader:charge(node)
   self.bytes_read = self.bytes_read + BYTES_OF_A_NODE + #(node.text or "")
-  if self.bytes_read > MAX_BYTES_READ then
-    self.yaml:fail(node, "written out in full, a grid holds at most 64 MiB")
+  local most = WRITTEN_OUT_FACTOR * limits.current.max_yaml
+  if self.bytes_read > most then
+    local shown, advice = native.api.format_size(most), limits.advice "max_yaml"
+    self.yaml:fail(node, "written out in full, a grid holds at most %s; %s", shown, advice)
   end
 end
 
@@ -123,9 +126,10 @@ end
 ---@param node memlab.YamlNode Is blamed.
 ---@param count number
 function Reader:check_count(node, count)
-  if count > axes.MAX_POINTS then
-    local format = "this makes %s points, and a grid has at most %d"
-    self.yaml:fail(node, format, number_as_text(count), axes.MAX_POINTS)
+  local most = limits.current.max_points
+  if count > most then
+    local format = "this makes %s points, and a grid has at most %d; %s"
+    self.yaml:fail(node, format, number_as_text(count), most, limits.advice "max_points")
   end
 end
 
