@@ -14,6 +14,13 @@ function text.printable_lines(message)
   return (message:gsub("[^\n\t]+", internal.printable))
 end
 
+---Text as one word of a shell's command, in which nothing is expanded.
+---@param word string
+---@return string
+function text.shell_word(word)
+  return word:find "^[%w_.,:]+$" and word or "'" .. word:gsub("'", [['\'']]) .. "'"
+end
+
 ---Every digit of a whole number, where `tostring` gives only 14.
 ---@param value number
 ---@return string

@@ -1,5 +1,6 @@
 -- A policy's options as text: taking them apart, and the line that puts them to use.
 local native = require "memlab.native"
+local shell_word = require("memlab.text").shell_word
 local tables = require "memlab.tables"
 
 local ml = native.api
@@ -64,12 +65,6 @@ end
 ---@return string
 function options.for_users(policy, text)
   return options.without(text, policy == "pytorch" and { "version" } or {})
-end
-
----@param word string
----@return string
-local function shell_word(word)
-  return word:find "^[%w_.,:]+$" and word or "'" .. word:gsub("'", [['\'']]) .. "'"
 end
 
 ---@param text string

@@ -56,6 +56,17 @@ function sites.kind_of(frame)
   return kinds_of_files[file]
 end
 
+---The frames worth showing: native ones are of use only where there are no others.
+---@param stack memlab.Frame[]
+---@return memlab.Frame[]
+function sites.telling_frames(stack)
+  local scripted = {}
+  for _, frame in ipairs(stack) do
+    scripted[#scripted + 1] = sites.kind_of(frame) ~= "native" and frame or nil
+  end
+  return scripted[1] and scripted or stack
+end
+
 local RUNTIME_NAMESPACES = { "at::", "c10::", "torch::", "std::", "pybind11::" }
 
 ---@param frame memlab.Frame

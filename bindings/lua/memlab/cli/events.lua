@@ -1,18 +1,8 @@
 -- An event of a trace, as text.
+local sites = require "memlab.analysis.sites"
 local text = require "memlab.text"
 
 local FRAMES_SHOWN = 12
-
----The frames that name a Python file, or all of them if none does.
----@param stack memlab.Frame[]
----@return memlab.Frame[]
-local function telling_frames(stack)
-  local python = {}
-  for _, frame in ipairs(stack) do
-    python[#python + 1] = frame.file:find "%.py$" and frame or nil
-  end
-  return python[1] and python or stack
-end
 
 ---@param event memlab.TraceEvent
 ---@return string
@@ -22,7 +12,7 @@ return function(event)
   facts[#facts + 1] = event.stream > 0 and "on stream " .. event.stream or nil
   facts[#facts + 1] = event.tag and "tagged " .. event.tag
   local lines, frames =
-    { "  " .. text.printable(table.concat(facts, " ")) }, telling_frames(event.stack)
+    { "  " .. text.printable(table.concat(facts, " ")) }, sites.telling_frames(event.stack)
   for level = 1, math.min(#frames, FRAMES_SHOWN) do
     local frame = frames[level]
     local place = frame.file ~= "" and ("%s:%d "):format(frame.file, frame.line) or ""

@@ -26,19 +26,6 @@ local FIGURES = {
 ---@field frames { text: string, kind: memlab.FrameKind }[]
 ---@field figures memlab.Comparison
 
----Native frames are of use only where there are no others.
----@param stack memlab.Frame[]
----@param number_of fun(frame: memlab.Frame): integer, memlab.FrameKind
----@return integer[]
-local function frame_numbers(stack, number_of)
-  local all, scripted = {}, {}
-  for level, frame in ipairs(stack) do
-    local number, kind = number_of(frame)
-    all[level], scripted[#scripted + 1] = number, kind ~= "native" and number or nil
-  end
-  return scripted[1] and scripted or all
-end
-
 ---Gives each origin its name and its frames, which are numbered from 0 and listed once.
 ---@param trace memlab.Trace
 ---@param film memlab.Film
@@ -50,15 +37,18 @@ local function name_origins(trace, film)
       numbers[key] = #frames
       frames[#frames + 1] = { text = sites.place_of(frame), kind = sites.kind_of(frame) }
     end
-    return numbers[key], frames[numbers[key] + 1].kind
+    return numbers[key]
   end
   for position, origin in ipairs(film.origins) do
     local stack = traces.stack(trace, origin.stack)
-    local origin_of_stack = sites.origin(stack)
+    local origin_of_stack, shown = sites.origin(stack), {}
+    for level, frame in ipairs(sites.telling_frames(stack)) do
+      shown[level] = number_of(frame)
+    end
     film.origins[position] = {
       tag = origin.tag,
       site = origin_of_stack.site and origin_of_stack.name,
-      frames = frame_numbers(stack, number_of),
+      frames = shown,
     }
   end
   film.frames = frames

@@ -1,5 +1,5 @@
 -- The pages of a search and of a sweep, which plot one column of their rows against another.
-local columns_of = require "memlab.analysis.sweep.columns"
+local columns_of = require("memlab.analysis.sweep.columns").of
 local html = require "memlab.page.html"
 local json = require "memlab.json"
 local notes_on = require "memlab.analysis.sweep.notes"

@@ -1,5 +1,5 @@
 -- A reproducer's actions as lines of Lua, which act on a device named `gpu`.
-local ml = require "memlab"
+local ml = require("memlab.native").api
 local text = require "memlab.text"
 
 local code = {}

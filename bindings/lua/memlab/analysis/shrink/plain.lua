@@ -5,13 +5,6 @@ local text = require "memlab.text"
 
 local plain = {}
 
----@param word string
----@return string
-local function shell_word(word)
-  word = text.printable(word)
-  return word:find "^[%w_:,.]+$" and word or "'" .. word:gsub("'", [['\'']]) .. "'"
-end
-
 ---The flags under which the trace fails.
 ---@param settings memlab.ShrinkSettings
 ---@return string
@@ -21,12 +14,12 @@ function plain.flags(settings)
     flags[#flags + 1] = value and ("--%s %s"):format(name, value) or nil
   end
   add("capacity", text.number(settings.capacity))
-  add("policy", settings.policy ~= "pytorch" and shell_word((summary.policy(settings.policy))))
-  add("options", settings.options ~= "" and shell_word(settings.options))
+  add("policy", settings.policy ~= "pytorch" and text.shell_word((summary.policy(settings.policy))))
+  add("options", settings.options ~= "" and text.shell_word(settings.options))
   add("overhead", settings.overhead > 0 and text.number(settings.overhead))
   add("limit", settings.limit and text.number(settings.limit))
   add("fraction", settings.fraction and summary.fraction(settings.fraction))
-  return table.concat(flags, " ")
+  return text.printable(table.concat(flags, " ")) -- A line break would end the comment.
 end
 
 local FORMATS = {

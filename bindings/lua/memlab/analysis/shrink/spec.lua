@@ -1,13 +1,13 @@
 -- A reproducer as a busted spec, and the proof that it passes.
 local code = require "memlab.analysis.shrink.code"
 local errors = require "memlab.errors"
-local ml = require "memlab"
 local native = require "memlab.native"
 local sessions = require "memlab.session"
 local summary = require "memlab.analysis.shrink.summary"
 local tables = require "memlab.tables"
 local text = require "memlab.text"
 
+local ml = native.api
 local spec = {}
 
 local NO_LIMIT = native.max_capacity

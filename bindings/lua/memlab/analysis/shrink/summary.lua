@@ -1,5 +1,5 @@
 -- What a reproducer shows, in words.
-local ml = require "memlab"
+local ml = require("memlab.native").api
 
 local summary = {}
 

@@ -27,6 +27,14 @@ local FIELDS = {
   "ooms",
 }
 
+---A row shows these only as they were given. Running it tells the rest.
+local GIVEN = { "card", "limit_bytes", "overhead_bytes", "fraction" }
+
+local FIGURES = { "results", "warnings" }
+for _, name in ipairs(FIELDS) do
+  FIGURES[#FIGURES + 1] = not tables.contains(GIVEN, name) and name or nil
+end
+
 ---@param name string
 ---@return memlab.SweepColumn
 local function field(name)
@@ -75,7 +83,7 @@ end
 
 ---@param rows memlab.SweepRow[]
 ---@return memlab.SweepColumn[]
-return function(rows)
+local function of(rows)
   local columns, taken = { field "workload" }, { workload = true, error = true }
   for _, name in ipairs(FIELDS) do
     taken[name] = true
@@ -88,3 +96,5 @@ return function(rows)
   columns[#columns + 1] = { title = "error", name = "error", value = error_of }
   return columns
 end
+
+return { FIGURES = FIGURES, of = of }

@@ -1,5 +1,5 @@
 -- A sweep as the text of a file, by the file's extension.
-local columns_of = require "memlab.analysis.sweep.columns"
+local columns_of = require("memlab.analysis.sweep.columns").of
 local json = require "memlab.json"
 local native = require "memlab.native"
 local tables = require "memlab.tables"

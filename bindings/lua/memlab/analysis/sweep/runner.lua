@@ -1,4 +1,5 @@
 -- Gives points their figures: from the journal, or else by running them.
+local FIGURES = require("memlab.analysis.sweep.columns").FIGURES
 local errors = require "memlab.errors"
 local jobs = require "memlab.analysis.job"
 local json = require "memlab.json"
@@ -12,24 +13,6 @@ local tables = require "memlab.tables"
 local traces = require "memlab.trace"
 
 local ml, internal = native.api, native.internal
-
-local FIGURES = {
-  "gpu",
-  "policy",
-  "options",
-  "capacity_bytes",
-  "capacity_is_estimated",
-  "start",
-  "fits",
-  "peak_reserved_bytes",
-  "peak_requested_bytes",
-  "driver_allocs",
-  "driver_frees",
-  "retries",
-  "ooms",
-  "results",
-  "warnings",
-}
 
 ---@class memlab.SweepRunner
 ---@field journal memlab.Journal

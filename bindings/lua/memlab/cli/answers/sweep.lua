@@ -1,5 +1,5 @@
 -- A sweep for a terminal: its table and its notes.
-local columns_of = require "memlab.analysis.sweep.columns"
+local columns_of = require("memlab.analysis.sweep.columns").of
 local json = require "memlab.json"
 local ml = require "memlab"
 local notes_on = require "memlab.analysis.sweep.notes"
