@@ -2,6 +2,8 @@
 #ifndef MLUA_EXECUTABLE_H
 #define MLUA_EXECUTABLE_H
 
+#include <signal.h>
+
 #include "native/binding.h"
 
 enum { MLUA_EXIT_USAGE = 2, MLUA_EXIT_INTERRUPTED = 130 };
@@ -21,6 +23,15 @@ int mlua_open_workers(lua_State *L);
 int mlua_open_editor(lua_State *L);
 int mlua_open_terminal(lua_State *L);
 int mlua_open_meter(lua_State *L);
+
+/* Ends the process as Ctrl-C does, whatever Lua is doing. It is the one that `alarm` sends. */
+#define MLUA_SIGNAL_TO_LEAVE SIGALRM
+
+/* Call it before anything is opened or printed. */
+void mlua_guard_ending(void);
+
+/* A signal handler. */
+void mlua_exit_interrupted(int signal_number);
 
 /* The terminal's width, or else $COLUMNS, or else 80. */
 int mlua_terminal_columns(int descriptor);

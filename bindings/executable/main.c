@@ -1,11 +1,6 @@
 /* Starts LuaJIT with memlab's modules on call, and hands the command line to memlab.cli. */
-#include <errno.h>
-#include <fcntl.h>
 #include <lualib.h>
-#include <signal.h>
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "executable/executable.h"
 
@@ -75,9 +70,7 @@ static int run_command(lua_State *L) {
 
 int main(int argc, char **argv) {
   invocation call = {argc, argv, MLUA_EXIT_USAGE};
-  /* If it is closed, the next file opened would take its place and get its messages. */
-  if (fcntl(STDERR_FILENO, F_GETFD) < 0) dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
-  signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails as any other does. */
+  mlua_guard_ending();
   mlua_start_progress();
   lua_State *L = luaL_newstate();
   if (!L) {
@@ -86,11 +79,6 @@ int main(int argc, char **argv) {
   }
   if (lua_cpcall(L, run_command, &call) != 0)
     fprintf(stderr, "memlab: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "internal error");
-
-  if (fflush(stdout) != 0 || ferror(stdout)) {
-    fprintf(stderr, "memlab: cannot write to standard output: %s\n", strerror(errno));
-    call.status = MLUA_EXIT_USAGE;
-  }
   lua_close(L);
   return call.status;
 }

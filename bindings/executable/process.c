@@ -22,15 +22,6 @@ static void raise_interrupt(lua_State *L, lua_Debug *frame) {
   lua_error(L);
 }
 
-static void exit_interrupted(int signal_number) {
-  (void)signal_number;
-  static const char message[] = "memlab: interrupted\n";
-  mlua_status_line_close();
-  ssize_t ignored = write(STDERR_FILENO, message, sizeof message - 1);
-  (void)ignored;
-  _exit(MLUA_EXIT_INTERRUPTED);
-}
-
 static void interrupt_lua(int signal_number) {
   (void)signal_number;
   if (has_deadline && !ml_is_interrupted()) alarm(GRACE_SECONDS); /* No hook stops compiled code. */
@@ -48,8 +39,7 @@ static int on_interrupt(lua_State *L) {
   static const char *const modes[] = {"exit", "raise", "raise_or_exit", NULL};
   int mode = luaL_checkoption(L, 1, NULL, modes);
   has_deadline = mode == RAISE_OR_EXIT;
-  handle(SIGALRM, exit_interrupted);
-  handle(SIGINT, mode == EXIT ? exit_interrupted : interrupt_lua);
+  handle(SIGINT, mode == EXIT ? mlua_exit_interrupted : interrupt_lua);
   return 0;
 }
 

@@ -42,7 +42,7 @@ static int reap(worker *self) {
 static int stop(lua_State *L) {
   worker *self = mlua_check_object(L, 1, &worker_class);
   if (!self->process) return 0;
-  kill(self->process, SIGKILL);
+  kill(self->process, MLUA_SIGNAL_TO_LEAVE);
   reap(self);
   return 0;
 }
@@ -130,11 +130,13 @@ static int finish(lua_State *L) {
   return 2;
 }
 
-/* For a worker. Ctrl-C is for its parent to act on, and it does not outlive that. */
+/* For a worker. Ctrl-C is for its parent to act on, and it does not outlive that. A parent that
+ * died before this call sent no signal, but it left the answer's pipe with no reader. */
 static int follow_parent(lua_State *L) {
   (void)L;
   signal(SIGINT, SIG_IGN);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  prctl(PR_SET_PDEATHSIG, MLUA_SIGNAL_TO_LEAVE);
+  if (poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, 0) > 0) raise(MLUA_SIGNAL_TO_LEAVE);
   return 0;
 }
 

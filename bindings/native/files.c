@@ -1,6 +1,7 @@
 /* Files: writing them whole, finding them, telling whether they have changed, and CSV's quoting. */
 #include <csv.h>
 #include <glob.h>
+#include <lualib.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,6 +71,13 @@ static int is_same_file(lua_State *L) {
   return 1;
 }
 
+static int path_of(lua_State *L) {
+  FILE **file = (FILE **)luaL_checkudata(L, 1, LUA_FILEHANDLE);
+  luaL_argcheck(L, *file, 1, "the file is closed");
+  lua_pushfstring(L, "/proc/self/fd/%d", fileno(*file));
+  return 1;
+}
+
 static int checksum(lua_State *L) {
   size_t length;
   const char *text = luaL_checklstring(L, 1, &length);
@@ -89,9 +97,8 @@ static int csv_quote(lua_State *L) {
 
 void mlua_add_files(lua_State *L) {
   static const mlua_function internal[] = {
-      {"write_file", write_file},     {"check_output", check_output},
-      {"find_files", find_files},     {"file_stamp", file_stamp},
-      {"is_same_file", is_same_file}, {"checksum", checksum},
-      {"csv_quote", csv_quote},       {0}};
+      {"write_file", write_file}, {"check_output", check_output}, {"find_files", find_files},
+      {"file_stamp", file_stamp}, {"is_same_file", is_same_file}, {"checksum", checksum},
+      {"csv_quote", csv_quote},   {"path_of", path_of},           {0}};
   mlua_add_functions(L, "internal", internal);
 }

@@ -249,7 +249,7 @@ describe("a sweep's files", function()
     for flags, cause in pairs {
       ["-o rows.txt"] = ".csv, .json or .html",
       ["-o gone/rows.csv"] = "cannot write gone/rows.csv",
-      ["-o ./log.csv"] = "is one of the sweep's inputs",
+      ["-o ./log.csv"] = "./log.csv is an input",
       ["--csv --json"] = "cannot both",
     } do
       local files = { ["grid.yaml"] = "workloads: [mark.lua, log.csv]", ["log.csv"] = "" }

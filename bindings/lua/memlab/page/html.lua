@@ -1,7 +1,6 @@
 -- One file that works offline: the viewer in bindings/page/, d3 with its licences, and the data.
-local errors = require "memlab.errors"
 local json = require "memlab.json"
-local native = require "memlab.native"
+local outputs = require "memlab.outputs"
 
 local html = {}
 
@@ -25,18 +24,8 @@ end
 ---@param path any
 ---@param sources any[]
 function html.check_path(op, path, sources)
-  errors.check_type(op, "the page's path", path, "string")
-  local is_writable, problem = pcall(native.internal.check_output, path)
-  if not path:lower():find "%.html$" then
-    errors.raise(op, "the name of %s must end in .html", path)
-  elseif not is_writable then
-    errors.raise(op, "%s", errors.cause(problem))
-  end
-  for _, source in ipairs(sources) do
-    if type(source) == "string" and native.internal.is_same_file(source, path) then
-      errors.raise(op, "%s is an input, and will not be replaced", path)
-    end
-  end
+  outputs.extension(op, path, { ".html" })
+  outputs.check(op, path, sources)
 end
 
 return html

@@ -1,6 +1,7 @@
 -- The part of the Lua API behind `info`, `replay`, `verify` and `convert`.
 local errors = require "memlab.errors"
 local native = require "memlab.native"
+local outputs = require "memlab.outputs"
 local sessions = require "memlab.session"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
@@ -205,8 +206,12 @@ end
 ---the program's events. It stops the replay by returning false.
 ---@return memlab.ReplayResult
 function ml.replay(trace, given, on_event)
-  trace, given = as_trace("replay", trace), given or {}
+  given = given or {}
   local chosen = pool_settings("replay", given, "from_empty", "steps")
+  if given.steps and given.steps ~= "-" then
+    outputs.check("replay", given.steps, { trace, chosen.policy })
+  end
+  trace = as_trace("replay", trace)
   if on_event ~= nil and (given.steps or not errors.is_callable(on_event)) then
     errors.raise("replay", "the third argument must be a function, and cannot go with `steps`")
   end

@@ -5,6 +5,7 @@ local compare = require "memlab.analysis.diff.compare"
 local errors = require "memlab.errors"
 local json = require "memlab.json"
 local native = require "memlab.native"
+local outputs = require "memlab.outputs"
 local read_side = require "memlab.analysis.diff.side"
 local saved = require "memlab.analysis.diff.saved"
 local tables = require "memlab.tables"
@@ -22,11 +23,8 @@ local function check(given, inputs)
   if inputs[1] == "-" and inputs[2] == "-" then
     errors.raise("diff", "only one input can be standard input")
   elseif given.save then
-    errors.check_type("diff", "save", given.save, "string")
-    if not given.save:lower():find "%.json$" then
-      errors.raise("diff", "save: the name of a baseline must end in .json")
-    end
-    native.internal.check_output(given.save)
+    outputs.extension("diff", given.save, { ".json" })
+    outputs.check("diff", given.save, {})
   end
 end
 
@@ -56,6 +54,12 @@ return function(first, second, given)
   local before = is_pair and read_side(first, "A", job_settings) or nil
   local after = second ~= nil and read_side(second, "B", job_settings)
     or read_side(first, "A", job_settings)
+  if given.save then -- It may replace a saved result that it read, but not a job.
+    outputs.check("diff", given.save, {
+      before and before.growth and first,
+      after.growth and (second or first),
+    })
+  end
   local result = compare(before, after, given.by)
   if not is_pair and not result.growth and not given.save then
     errors.raise("diff", "%s is a saved result, so it needs a second input", after.name)

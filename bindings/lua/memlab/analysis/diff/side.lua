@@ -150,22 +150,25 @@ local function read_file(path, name, given)
   return saved.read(value, name, given.gpu)
 end
 
----A pipe is copied, since its start must be seen twice to tell a result from a recording.
+---A pipe is copied, since its start must be seen twice to tell a result from a recording. The copy
+---is in no folder, so nothing can leave it behind.
 ---@param pipe file*
 ---@param name string
 ---@param given memlab.JobSettings
 ---@return memlab.Side
 local function read_pipe(pipe, name, given)
-  local path = os.tmpname()
+  local copy = assert(io.tmpfile())
+  local path = native.internal.path_of(copy)
   local succeeded, result = pcall(function()
-    local copy = assert(io.open(path, "wb"))
     for bytes in pipe:lines(COPY_BYTES) do
-      assert(copy:write(bytes))
+      local problem = select(2, copy:write(bytes)) or select(2, copy:flush())
+      if problem then
+        errors.raise("diff", "cannot make a temporary copy of %s: %s", name, problem)
+      end
     end
-    assert(copy:close())
     return read_file(path, name, given)
   end)
-  os.remove(path)
+  copy:close()
   if not succeeded then
     error(tostring(result):gsub(path:gsub("%p", "%%%0"), { [path] = name }), 0)
   end

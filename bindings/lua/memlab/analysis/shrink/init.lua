@@ -1,10 +1,10 @@
 -- The function behind `ml.shrink`.
 local caveats = require "memlab.analysis.caveats"
-local errors = require "memlab.errors"
 local jobs = require "memlab.analysis.job"
 local moments = require "memlab.analysis.moment"
 local native = require "memlab.native"
 local options = require "memlab.analysis.options"
+local outputs = require "memlab.outputs"
 local plain = require "memlab.analysis.shrink.plain"
 local settings = require "memlab.settings"
 local spec = require "memlab.analysis.shrink.spec"
@@ -13,20 +13,10 @@ local tables = require "memlab.tables"
 
 local internal = native.internal
 
-local WRITERS = { lua = spec.text, trace = plain.text }
+local WRITERS = { [".lua"] = spec.text, [".trace"] = plain.text }
 
 ---What most often cures fragmentation under the pytorch policy.
 local REMEDIES = { "expandable_segments:True", "max_split_size_mb:128" }
-
----@param path string
----@param input any
-local function refuse_to_replace(path, input)
-  if
-    type(input) == "string" and internal.is_same_file(path, input == "-" and "/dev/stdin" or input)
-  then
-    errors.raise("shrink", "%s is an input, and would be overwritten", path)
-  end
-end
 
 ---@param path any
 ---@param source any
@@ -35,13 +25,8 @@ local function choose_writer(path, source)
   if path == nil then
     return spec.text
   end
-  errors.check_type("shrink", "the path", path, "string")
-  local writer = WRITERS[path:lower():match "%.(%a+)$"]
-  if not writer then
-    errors.raise("shrink", "%s: the name must end in .lua or .trace", path)
-  end
-  refuse_to_replace(path, source)
-  internal.check_output(path)
+  local writer = WRITERS[outputs.extension("shrink", path, { ".lua", ".trace" })]
+  outputs.check("shrink", path, { source })
   return writer
 end
 
@@ -108,7 +93,7 @@ return function(source, path, given)
   local write = choose_writer(path, source)
   return jobs.using(jobs.open("shrink", source, given or {}), function(job)
     if path and select(2, summary.policy(job.settings.policy)) then
-      refuse_to_replace(path, job.settings.policy)
+      outputs.check("shrink", path, { job.settings.policy })
     end
     local moment, remarks = moments.find(job), remarks_on(job)
     if moment.kind ~= "failure" or not moment.is_reproduced then

@@ -5,6 +5,7 @@ local formats = require "memlab.analysis.sweep.formats"
 local jobs = require "memlab.analysis.job"
 local journals = require "memlab.analysis.sweep.journal"
 local native = require "memlab.native"
+local outputs = require "memlab.outputs"
 local points = require "memlab.analysis.sweep.points"
 local read_grid = require "memlab.analysis.sweep.grid"
 local progress = require "memlab.progress"
@@ -16,7 +17,7 @@ local warn = require "memlab.warnings"
 local internal = native.internal
 
 local OTHER_KEYS = { "params", "from_empty", "threads", "output", "journal", "fresh" }
-local WRITERS = { csv = formats.csv, json = formats.json, html = formats.html }
+local WRITERS = { [".csv"] = formats.csv, [".json"] = formats.json, [".html"] = formats.html }
 
 ---Calls `fn`, and raises its fault as the sweep's own.
 ---@generic T
@@ -57,18 +58,12 @@ end
 ---@param grid memlab.Grid
 ---@return fun(sweep: memlab.Sweep): string
 local function checked_writer(path, source, grid)
-  local writer = WRITERS[path:lower():match "%.(%a+)$"]
-  if not writer then
-    errors.raise("sweep", "the name of %s must end in .csv, .json or .html", path)
-  end
-  local is_input = type(source) == "string" and internal.is_same_file(source, path)
+  local writer = WRITERS[outputs.extension("sweep", path, { ".csv", ".json", ".html" })]
+  local inputs = { source }
   for _, workload in ipairs(grid.workloads) do
-    is_input = is_input or internal.is_same_file(workload.path, path)
+    inputs[#inputs + 1] = workload.path
   end
-  if is_input then
-    errors.raise("sweep", "%s is one of the sweep's inputs, and will not be replaced", path)
-  end
-  checked(internal.check_output, path)
+  outputs.check("sweep", path, inputs)
   return writer
 end
 

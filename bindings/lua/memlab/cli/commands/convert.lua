@@ -1,5 +1,7 @@
 local flags = require "memlab.cli.flags"
 local ml = require "memlab"
+local native = require "memlab.native"
+local outputs = require "memlab.outputs"
 local source = require "memlab.cli.source"
 local status = require "memlab.cli.status"
 local text = require "memlab.text"
@@ -16,6 +18,8 @@ return function(words)
   )
   parser:argument("output", "A .trace, a .pickle, or a .json for Perfetto. .gz may follow.")
   local given = flags.parse(parser, words)
+  source.attempt(native.internal.trace.output_format, given.output)
+  source.attempt(outputs.check, "convert", given.output, {}) -- It may convert a file in place.
   local trace = source.open(given)
   local result = source.attempt(ml.convert, trace, given.output, { gpu = given.gpu })
   for _, warning in ipairs(result.warnings or {}) do

@@ -1,0 +1,69 @@
+/* However the process ends, it leaves no temporary file, and no lost output passes for success. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/array.h"
+#include "core/output_file.h"
+#include "executable/executable.h"
+
+/* Those that a terminal, a pipe, `kill` or a cluster's scheduler sends, and that end a process. */
+static const int fatal_signals[] = {SIGHUP, SIGQUIT, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
+
+static void tidy(void) {
+  ml_abandon_output_file();
+  mlua_status_line_close();
+}
+
+void mlua_exit_interrupted(int signal_number) {
+  (void)signal_number;
+  static const char message[] = "memlab: interrupted\n";
+  tidy();
+  ssize_t ignored = write(STDERR_FILENO, message, sizeof message - 1);
+  (void)ignored;
+  _exit(MLUA_EXIT_INTERRUPTED);
+}
+
+/* By the signal itself, so that whoever waits for us learns the cause. */
+static void die(int signal_number) {
+  tidy();
+  signal(signal_number, SIG_DFL);
+  raise(signal_number);
+}
+
+/* One that is ignored stays so, as `nohup` expects. */
+static void tidy_on(int signal_number) {
+  struct sigaction inherited;
+  sigaction(signal_number, NULL, &inherited);
+  if (inherited.sa_handler != SIG_IGN) signal(signal_number, die);
+}
+
+/* At exit, since a script may call os.exit. Of an earlier failure, stdio keeps only the fact. */
+static void check_stdout(void) {
+  const char *cause = fflush(stdout) != 0 ? strerror(errno) : "some of it was lost";
+  if (!ferror(stdout)) return;
+  fprintf(stderr, "memlab: cannot write to standard output: %s\n", cause);
+  fflush(NULL);
+  _exit(MLUA_EXIT_USAGE);
+}
+
+/* The next file opened would take a closed stream's place, and get what is printed. Opened the
+ * wrong way round, input and output fail as they did. */
+static void occupy_closed_streams(void) {
+  static const int modes[] = {
+      [STDIN_FILENO] = O_WRONLY, [STDOUT_FILENO] = O_RDONLY, [STDERR_FILENO] = O_WRONLY};
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", modes[stream]);
+}
+
+void mlua_guard_ending(void) {
+  occupy_closed_streams();
+  atexit(check_stdout);
+  signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails as any other does. */
+  signal(MLUA_SIGNAL_TO_LEAVE, mlua_exit_interrupted);
+  for (size_t i = 0; i < ML_COUNT_OF(fatal_signals); i++) tidy_on(fatal_signals[i]);
+}
