@@ -3,6 +3,7 @@
 #include <locale.h>
 #include <stdio.h>
 
+#include "core/output_file.h"
 #include "executable/executable.h"
 
 enum { HISTORY_ENTRIES = 1000, PROMPT = 1, COMPLETER = 2 /* read_line's arguments */ };
@@ -38,7 +39,7 @@ static unsigned char complete(EditLine *unused, int key) {
 }
 
 static int open_editor(lua_State *L) {
-  const char *history_path = luaL_optstring(L, 1, NULL);
+  const char *history_path = luaL_optstring(L, 1, NULL), *keys_path = luaL_optstring(L, 2, NULL);
   setlocale(LC_CTYPE, ""); /* Or libedit drops all that is not ASCII. */
   past = history_init();
   editor = el_init("memlab", stdin, stdout, stderr);
@@ -57,7 +58,7 @@ static int open_editor(lua_State *L) {
   el_set(editor, EL_BIND, "^R", "em-inc-search-prev", NULL);
   el_set(editor, EL_BIND, "^W", "ed-delete-prev-word", NULL);
   el_set(editor, EL_BIND, "\033[3~", "ed-delete-next-char", NULL);
-  el_source(editor, NULL);
+  if (keys_path) el_source(editor, keys_path);
   return 0;
 }
 
@@ -74,13 +75,19 @@ static int read_line(lua_State *L) {
   return 1;
 }
 
-/* Saves at once, so that a killed prompt loses nothing. */
+static ml_status write_history(FILE *file, void *unused) {
+  (void)unused;
+  HistEvent event;
+  return history(past, &event, H_SAVE_FP, file) < 0 ? ML_SYSTEM_ERROR : ML_OK;
+}
+
+/* Saves at once, so that a killed prompt loses nothing. It goes on if that fails. */
 static int remember(lua_State *L) {
   const char *statement = luaL_checkstring(L, 1), *history_path = luaL_optstring(L, 2, NULL);
   if (!past) return 0;
   HistEvent event;
   history(past, &event, H_ENTER, statement);
-  if (history_path) history(past, &event, H_SAVE, history_path);
+  if (history_path) (void)ml_write_file(history_path, write_history, NULL);
   return 0;
 }
 

@@ -3,7 +3,8 @@
 local editor = {}
 
 ---@param history_path string?
-function editor.open(history_path) end
+---@param keys_path string? An editrc.
+function editor.open(history_path, keys_path) end
 
 ---Gives nil on Ctrl-D or Ctrl-C.
 ---@param prompt string

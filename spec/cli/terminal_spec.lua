@@ -14,6 +14,30 @@ describe("the prompt, on a terminal", function()
 
   after_each(terminal.close)
 
+  it("keeps the history that it had when there is no room to save more", function()
+    local old = "_HiStOrY_V2_\nold\n"
+    folder:write("history", old)
+    start "sh -c 'ulimit -f 0; exec memlab repl'"
+    expect "memlab>"
+    enter "6 * 7"
+    expect "42\nmemlab>"
+    assert.equal(old, folder:read "history")
+  end)
+
+  it("reads the editrc of the home folder, and never the working folder's", function()
+    for _, name in ipairs { ".editrc", "home/.editrc" } do
+      folder:write(name, "bind -s q 2\n")
+    end
+    start "sh -c 'unset EDITRC; HOME=home memlab repl; HOME= memlab repl'"
+    expect "memlab>"
+    enter "'q' .. 1"
+    expect "\n21\nmemlab>"
+    press "C-d"
+    expect "leaves.\nmemlab>"
+    enter "'q' .. 1"
+    expect "\nq1\nmemlab>"
+  end)
+
   describe("of memlab repl", function()
     before_each(function()
       start "memlab repl"

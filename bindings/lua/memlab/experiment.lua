@@ -1,6 +1,7 @@
 -- Running a script.
 local bounce = require "memlab.bounce"
 local errors = require "memlab.errors"
+local modules = require "memlab.modules"
 local native = require "memlab.native"
 local params = require "memlab.params"
 local report = require "memlab.report"
@@ -32,17 +33,7 @@ local function folder_of(path)
   return path:match "^(.*)/" or "."
 end
 
----@param folder string
----@return string
-local function module_patterns(folder)
-  return ("%s/?.lua;%s/?/init.lua"):format(folder, folder)
-end
-
----Lets `require` find modules in a folder, after those that are installed.
----@param folder string
-function experiment.search_folder(folder)
-  package.path = package.path .. ";" .. module_patterns(folder)
-end
+experiment.search_folder = modules.search
 
 ---Calls a loaded script with its own `arg`, beside the modules of its folder.
 ---@param script function
@@ -51,7 +42,7 @@ end
 ---@param globals table
 function experiment.call(script, path, arguments, globals)
   globals.arg = tables.copy(arguments, { [0] = path })
-  experiment.search_folder(folder_of(path))
+  modules.search(folder_of(path))
   setfenv(script, globals)(unpack(arguments))
 end
 
@@ -75,22 +66,6 @@ function experiment.new_session(options)
   internal.close(internal.device(defaults, 0)) -- A bad setting is the caller's, not the script's.
   local setup = tables.copy(outer, { defaults = defaults, params = options.params or {} })
   return sessions.new(setup, #sessions.outer + 1, true)
-end
-
----Returns a function that forgets the modules loaded from a folder since now, so that the next
----script gets neither their state nor them in place of its own.
----@param folder string
----@return fun()
-local function remember_modules(folder)
-  local module_path, loaded = package.path, tables.copy(package.loaded)
-  return function()
-    package.path = module_path
-    for name in pairs(package.loaded) do
-      if loaded[name] == nil and package.searchpath(name, module_patterns(folder)) then
-        package.loaded[name] = nil
-      end
-    end
-  end
 end
 
 ---Calls a script so that os.exit ends only the script, not a suite of specs around it.
@@ -117,7 +92,7 @@ end
 ---@param arguments string[]
 ---@return memlab.Report
 function experiment.run_in(session, script, path, arguments)
-  local restore_scopes, restore_modules = scopes.checkpoint(), remember_modules(folder_of(path))
+  local restore_scopes, restore_modules = scopes.checkpoint(), modules.checkpoint(folder_of(path))
   local restore_bounce = bounce.checkpoint()
   bounce.start_afresh()
   table.insert(sessions.outer, sessions.current)

@@ -2,6 +2,7 @@
 local errors = require "memlab.errors"
 local json = require "memlab.json"
 local limits = require "memlab.limits"
+local modules = require "memlab.modules"
 local native = require "memlab.native"
 local progress = require "memlab.progress"
 local scripts = require "memlab.analysis.scripts"
@@ -111,6 +112,7 @@ function reruns.serve(request, answer_and_exit)
   local run = with_strings(assert(json.decode(request)), unescaped)
   sessions.current = sessions.new(unpack_setup(run.setup), 0, false)
   package.path, limits.current = run.module_path, run.limits
+  modules.folders = run.module_folders
   watch_requests(function()
     local message = ("the script was stopped when one request had failed %d times"):format(
       MOST_REPEATS
@@ -135,7 +137,7 @@ end
 ---@return memlab.Outcome[]
 function reruns.try(runs, threads, on_outcome)
   local context = { setup = pack_setup(sessions.current.setup), module_path = package.path }
-  context.limits = limits.current
+  context.limits, context.module_folders = limits.current, modules.folders
   local outcomes, running, positions, begun = {}, {}, {}, 0
   return errors.finally(function()
     for _, worker in ipairs(running) do

@@ -15,19 +15,28 @@ local text = require "memlab.text"
 ---@field remember fun(statement: string)
 ---@field close fun()
 
+---The file that a variable names, or else one in the home folder. Left to itself, libedit would
+---take an empty $HOME for the working folder, and an editrc's macros can type any statement.
+---@param variable string Set to nothing, it names none.
+---@param name string
+---@return string?
+local function users_file(variable, name)
+  local home = os.getenv "HOME" or ""
+  local path = os.getenv(variable) or home ~= "" and home .. "/" .. name or ""
+  return path ~= "" and path or nil
+end
+
+---Never a device such as /dev/null, since libedit changes the mode of what it writes to.
 ---@return string?
 local function history_path()
-  local chosen, home = os.getenv "MEMLAB_HISTORY", os.getenv "HOME"
-  if chosen then
-    return chosen ~= "" and chosen or nil
-  end
-  return home and home .. "/.memlab_history"
+  local path = users_file("MEMLAB_HISTORY", ".memlab_history")
+  return path and (native.internal.file_stamp(path) or not process.exists(path)) and path or nil
 end
 
 ---@return memlab.PromptInput
 local function terminal_input()
   local path = history_path()
-  editor.open(path)
+  editor.open(path, users_file("EDITRC", ".editrc"))
   print(("memlab %s, on %s"):format(ml.version, text.printable(tostring(rawget(_G, "gpu")))))
   local defined = rawget(_G, "trace") and "`ml`, `gpu` and `trace`" or "`ml` and `gpu`"
   print(defined .. " are defined. Tab completes, help() explains, Ctrl-D leaves.")

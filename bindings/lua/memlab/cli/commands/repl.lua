@@ -1,5 +1,5 @@
-local experiment = require "memlab.experiment"
 local flags = require "memlab.cli.flags"
+local modules = require "memlab.modules"
 local prompt = require "memlab.prompt"
 local setup = require "memlab.cli.setup"
 local status = require "memlab.cli.status"
@@ -21,7 +21,7 @@ return function(words)
   else
     setup.start_session(given, { finds_config = true, keeps_history = false })
   end
-  experiment.search_folder "."
+  modules.search "."
   prompt()
   return status.YES
 end

@@ -2,7 +2,9 @@ local errors = require "memlab.errors"
 local experiment = require "memlab.experiment"
 local flags = require "memlab.cli.flags"
 local ml = require "memlab"
+local modules = require "memlab.modules"
 local native = require "memlab.native"
+local outputs = require "memlab.outputs"
 local params = require "memlab.params"
 local process = require "memlab.process"
 local report = require "memlab.report"
@@ -137,14 +139,16 @@ end
 
 ---Returns a function that saves the recording, and says whether it could.
 ---@param path string?
+---@param script string
 ---@return fun(): boolean
-local function start_recording(path)
+local function start_recording(path, script)
   if path then
-    for _, check in ipairs { native.internal.trace.output_format, native.internal.check_output } do
-      local is_sound, problem = pcall(check, path)
-      if not is_sound then
-        errors.usage("--record: %s", errors.cause(problem))
-      end
+    local is_sound, problem = pcall(function()
+      native.internal.trace.output_format(path)
+      outputs.check("run", path, { script })
+    end)
+    if not is_sound then
+      errors.usage("--record: %s", errors.cause(problem))
     end
     native.internal.trace.record()
   end
@@ -168,7 +172,7 @@ return function(words)
   if not script then
     errors.usage("%s", load_fault)
   end ---@cast script function
-  experiment.search_folder "."
+  modules.search "."
   process.divert_stdout(given.json)
   if not given.json then
     draw_devices(session)
@@ -177,7 +181,7 @@ return function(words)
     jit.off() -- So that Ctrl-C can always reach the prompt.
   end
 
-  local save_recording = start_recording(given.record)
+  local save_recording = start_recording(given.record, given.script)
   local restore_exit = report_on_exit(function()
     local is_saved = save_recording()
     collectgarbage() -- Frees the trace, since an exit runs no finalisers.

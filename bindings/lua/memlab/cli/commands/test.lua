@@ -1,11 +1,12 @@
 -- Runs busted's own runner in this process, so that specs can require memlab.
 local errors = require "memlab.errors"
-local experiment = require "memlab.experiment"
 local flags = require "memlab.cli.flags"
 local meter = require "memlab.meter"
+local modules = require "memlab.modules"
 local process = require "memlab.process"
 local setup = require "memlab.cli.setup"
 local status = require "memlab.cli.status"
+local tables = require "memlab.tables"
 
 ---@return argparse.Parser
 local function parser()
@@ -78,15 +79,25 @@ local function intercept_arguments(prepare, wants_help)
   end
 end
 
----Specs may require modules from the working folder. busted looks for MoonScript unasked, so that
----look is settled first.
+---The modules that busted is made of, or that it looks for unasked.
+local BUSTEDS =
+  { "busted", "cliargs", "dkjson", "luacov", "luassert", "pl", "say", "system", "term" }
+
+---Specs may require modules from the working folder, and busted puts src/ and csrc/ before all
+---others. It goes on loading its own after that, and no stray file may stand in for one of them.
 local function search_working_folder()
   if not pcall(require, "moonscript") then
     package.preload.moonscript = function()
       error "MoonScript is not installed"
     end
   end
-  experiment.search_folder "."
+  local installed = package.path
+  table.insert(package.loaders, 2, function(name)
+    local file = tables.contains(BUSTEDS, name:match "^[^.]*")
+      and package.searchpath(name, installed)
+    return file and modules.load(name, file) or nil
+  end)
+  modules.search "."
 end
 
 ---@param as_json boolean?
