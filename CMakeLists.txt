@@ -6,6 +6,7 @@ project(memlab VERSION ${version} LANGUAGES C)
 
 option(MEMLAB_CUDA "Build the cuda backend, if there is a CUDA Toolkit" ON)
 option(MEMLAB_TESTS "Build the C tests" OFF)
+option(MEMLAB_FUZZ "Build the fuzzers, as tools/fuzz does" OFF)
 option(MEMLAB_WERROR "Treat compiler warnings as errors" OFF)
 set(MEMLAB_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -53,4 +54,8 @@ if(MEMLAB_TESTS)
   endif()
   add_subdirectory(spec/c)
   add_subdirectory(bench)
+endif()
+
+if(MEMLAB_FUZZ)
+  add_subdirectory(spec/fuzz)
 endif()

@@ -1,0 +1,156 @@
+-- Makes each target's seeds and dictionary from the project's fixtures, specs and sources.
+--
+--   memlab run spec/fuzz/seeds.lua FOLDER
+local dir = require "pl.dir"
+local jobs = require "spec.support.jobs"
+local json = require "memlab.json"
+local ml = require "memlab"
+local shell = require "spec.support.shell"
+local utils = require "pl.utils"
+
+local folder = arg[1]
+
+local function read(path)
+  return assert(utils.readfile(path, true))
+end
+
+-- The strings in some Lua or C files that match a pattern.
+local function literals(paths, pattern)
+  local found = {}
+  local function keep(text)
+    found[#found + 1] = text:find(pattern) and text or nil
+  end
+  for _, path in ipairs(paths) do
+    local code = read(path):gsub('"%s*\n%s*"', "")
+    for text in code:gmatch "%[%[\n(.-)%]%]" do
+      keep(text)
+    end
+    for text in code:gsub('\\"', "\\034"):gmatch '"([^"\n]*)"' do
+      local chunk = loadstring(('return "%s"'):format(text))
+      keep(chunk and chunk() or "")
+    end
+  end
+  return found
+end
+
+local function names_in(paths)
+  local names = {}
+  for _, path in ipairs(paths) do
+    for name in read(path):gmatch "X%(([%w_]+)%)" do
+      names[#names + 1] = name
+    end
+  end
+  local quoted = literals(paths, "^[%w_]+ ?[%w_]*$")
+  return table.move(quoted, 1, #quoted, #names + 1, names)
+end
+
+local function write_target(target, seed_lists, vocabulary)
+  dir.makepath(("%s/%s"):format(folder, target))
+  for list, seeds in ipairs(seed_lists) do
+    for number, seed in ipairs(seeds) do
+      assert(utils.writefile(("%s/%s/%d-%d"):format(folder, target, list, number), seed, true))
+    end
+  end
+  local lines = { '"18446744073709551615"', '"1152921504606846975"', '"4294967295"' }
+  for _, name in ipairs(names_in(vocabulary)) do
+    lines[#lines + 1] = ('"%s"'):format(name)
+  end
+  assert(utils.writefile(("%s/%s.dict"):format(folder, target), table.concat(lines, "\n")))
+end
+
+local traces = { read "spec/fixtures/format-1.trace", jobs.hidden_tail }
+local snapshots = { jobs.failing }
+for _, job in ipairs { jobs.simple, jobs.midrun, jobs.diverging } do
+  traces[#traces + 1], snapshots[#snapshots + 1] = job.trace, job.snapshot
+end
+local recordings = table.move(snapshots, 1, #snapshots, #traces + 1, { unpack(traces) })
+recordings[#recordings + 1] = jobs.simple.rmm
+
+-- What memlab writes of each of those.
+local function converted(extension, settings)
+  local files = {}
+  for number, recording in ipairs(recordings) do
+    local input, output = folder .. "/input", folder .. "/output" .. extension
+    assert(utils.writefile(input, recording, true))
+    ml.convert(input, output, settings)
+    files[number] = read(output)
+  end
+  return files
+end
+
+local function saved_results()
+  local scratch = shell.folder { job = jobs.simple.trace, ["s.lua"] = "require 'memlab'.device()" }
+  local job = scratch.path .. "/job"
+  scratch:run "memlab diff job job --save baseline.json"
+  local results = { scratch:read "baseline.json", json.encode(ml.run(scratch.path .. "/s.lua")) }
+  for _, command in ipairs { ml.info, ml.replay, ml.explain } do
+    results[#results + 1] = json.encode(command(job))
+  end
+  scratch:remove()
+  return results
+end
+
+local function documented_yaml(path)
+  local blocks = {}
+  for block in read(path):gmatch "```yaml\n(.-)```" do
+    blocks[#blocks + 1] = block
+  end
+  return blocks
+end
+
+local EXPANDABLE = { policy = "pytorch", options = "expandable_segments:True" }
+local texts = {
+  traces,
+  converted ".trace",
+  converted(".trace", EXPANDABLE),
+  literals({ "spec/c/trace_formats_test.c", "spec/c/replay_test.c" }, "^%l.*\n$"),
+}
+
+write_target("trace", { converted ".trace.gz", unpack(texts) }, { "runtime/trace/text/syntax.c" })
+write_target("commands", texts, { "runtime/trace/text/syntax.c" })
+write_target("pickle", {
+  snapshots,
+  converted ".pickle",
+  converted(".pickle", EXPANDABLE),
+  converted ".pickle.gz",
+}, { "runtime/trace/snapshot/words.h", "runtime/trace/snapshot/words.c" })
+
+local logs = literals({ "spec/c/rmm_log_test.c" }, "allocate")
+for number, rows in ipairs(logs) do
+  logs[number] = rows:find "Action" and rows or jobs.simple.rmm:match "^.-\n" .. rows
+end
+write_target("rmm", { { jobs.simple.rmm }, logs }, {
+  "runtime/trace/rmm/cells.c",
+  "runtime/trace/rmm/table.c",
+})
+
+write_target("units", {
+  literals({ "spec/c/units_test.c", "spec/api/units_spec.lua" }, "^[^\n]*%d"),
+}, { "runtime/core/units.c", "runtime/core/dtype.c" })
+write_target("options", {
+  literals({
+    "spec/api/caching_spec.lua",
+    "spec/pytorch/settings_spec.lua",
+    "spec/pytorch/versions_spec.lua",
+    "spec/rmm/settings_spec.lua",
+  }, "^[%w_]+:%S"),
+}, {
+  "runtime/pool/policy/caching.c",
+  "runtime/pool/policy/pytorch/settings.c",
+  "runtime/pool/policy/rmm/settings.c",
+})
+write_target("config", {
+  documented_yaml "docs/commands.md",
+  literals({ "spec/cli/config_spec.lua" }, "^%s*%l+:%s"),
+}, { "bindings/lua/memlab/config.lua", "bindings/lua/memlab/settings.lua" })
+
+local grids = literals({ "spec/analysis/sweep_grid_spec.lua" }, "^%s*%l+:%s")
+for number, grid in ipairs(grids) do
+  grids[number] = grid:find "workload" and grid or "workloads: [a.lua, b.trace]\n" .. grid
+end
+write_target("grid", {
+  { read "scripts/batch_sizes.yaml" },
+  documented_yaml "docs/sweeps.md",
+  grids,
+}, { "bindings/lua/memlab/analysis/sweep/grid.lua", "runtime/pool/policy/pytorch/settings.c" })
+write_target("result", { saved_results() }, { "bindings/lua/memlab/analysis/diff/saved.lua" })
