@@ -12,8 +12,8 @@ static ml_status check(uint32_t index) {
 const ml_backend_ops ml_cuda_backend = {.name = "cuda", .check = check};
 
 ml_status ml_visit_gpus(ml_gpu_visitor *visit, void *context) {
-  (void)visit, (void)context;
-  return ml_finish("gpus", check(0));
+  (void)context;
+  return ml_finish("gpus", visit ? check(0) : ml_require(visit));
 }
 
 ml_status ml_check_fault_counters(void) { return ml_finish("check_fault_counters", check(0)); }
