@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.20)
 
 file(STRINGS runtime/include/memlab/base.h version_line REGEX "define ML_VERSION")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
-project(memlab VERSION ${version} LANGUAGES C)
+project(memlab VERSION ${version} LANGUAGES C
+        DESCRIPTION "Lua-scriptable harness for GPU memory experiments")
 
 option(MEMLAB_CUDA "Build the cuda backend, if there is a CUDA Toolkit" ON)
 option(MEMLAB_TESTS "Build the C tests" OFF)
@@ -37,6 +38,7 @@ else()
   set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
 endif()
 
+include(GNUInstallDirs)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 if(MEMLAB_CUDA)
@@ -45,6 +47,14 @@ endif()
 
 add_subdirectory(runtime)
 add_subdirectory(bindings)
+
+add_custom_target(product) # All that is installed.
+add_dependencies(product memlab libmemlab)
+if(NOT MEMLAB_SANITIZE)
+  add_dependencies(product lua_module manual)
+  include(cmake/install.cmake)
+  include(cmake/package.cmake)
+endif()
 
 if(MEMLAB_TESTS)
   enable_testing()

@@ -29,10 +29,12 @@ endif()
 
 # What a C program links.
 add_library(libmemlab SHARED)
-target_link_libraries(libmemlab PRIVATE memlab_runtime PUBLIC Threads::Threads)
-target_include_directories(libmemlab INTERFACE include)
+target_link_libraries(libmemlab PRIVATE memlab_runtime PUBLIC $<BUILD_INTERFACE:Threads::Threads>)
+target_include_directories(libmemlab INTERFACE
+                           $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 set_target_properties(libmemlab PROPERTIES
   OUTPUT_NAME memlab
+  EXPORT_NAME memlab
   VERSION ${PROJECT_VERSION}
   SOVERSION 0
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,4 +1,5 @@
-# The parts of a page, as modules to embed: sets page_modules, and page_files that they depend on.
+# The parts of a page, as modules to embed: sets page_modules, page_files that they depend on, and
+# d3_licences.
 find_program(ESBUILD esbuild REQUIRED)
 find_file(D3 d3.min.js PATHS /usr/share/nodejs/d3/dist REQUIRED)
 
@@ -7,10 +8,11 @@ file(GLOB d3_licences /usr/share/doc/node-d3*/copyright /usr/share/doc/libjs-d3-
 if(NOT d3_licences)
   message(FATAL_ERROR "cannot embed d3 without its licence, /usr/share/doc/node-d3/copyright")
 endif()
+list(APPEND d3_licences /usr/share/common-licenses/Apache-2.0)
 set(licences ${CMAKE_CURRENT_BINARY_DIR}/licences.txt)
 add_custom_command(
   OUTPUT ${licences}
-  COMMAND ${CMAKE_COMMAND} -E cat ${d3_licences} /usr/share/common-licenses/Apache-2.0 > ${licences}
+  COMMAND ${CMAKE_COMMAND} -E cat ${d3_licences} > ${licences}
   DEPENDS ${d3_licences}
   VERBATIM)
 

@@ -1,0 +1,3 @@
+-- busted's --helper: adds memlab's assertions, and gives each spec fresh devices.
+require "memlab.spec.assertions"
+require "memlab.spec.isolation"(require "busted")
