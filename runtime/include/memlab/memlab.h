@@ -6,9 +6,13 @@
  * Handles. Devices, streams and blocks are numbers, so a stale one is refused, not followed.
  * Threads. Any thread may call any function. Scopes, the current profiler and device, the error
  *          context and the last error belong to the calling thread.
- * Growth.  Structs gain fields only at their end, and zero always means "the default". A function
- *          that takes a struct is an inline wrapper that tells its `_sized` twin which size the
- *          caller was compiled with. Lists are passed to a visitor, one entry at a time.
+ * Growth.  Structs gain fields only past their end, never in their padding, and zero always means
+ *          "the default". A function that takes a struct is an inline wrapper that tells its
+ *          `_sized` twin which size the caller was compiled with. Lists are passed to a visitor,
+ *          one entry at a time.
+ *          Plain values, and parts of other structs, never grow: ml_buffer, ml_event, ml_extent,
+ *          ml_region, ml_scope, ml_short_text, ml_step, ml_torch_pool_stat, ml_torch_stat,
+ *          ml_unique_region and ml_unique_span.
  */
 #ifndef MEMLAB_MEMLAB_H
 #define MEMLAB_MEMLAB_H
