@@ -1,53 +1,21 @@
-// The address map: each lane's segments in order of address, set in rows as words are.
+// The address map: its controls, and what the pointer and the keyboard find in it.
+import { KEYS, paintBoxes } from "./address_paint.js";
+import { arrange, BAR, ROW } from "./address_rows.js";
 import { byteFigure, el, menu, note, onKeys, section, tooltip } from "./dom.js";
-import { count, duration, hex, share, size, whole } from "./format.js";
-import { colour, freshContext, legend, SHAPES } from "./paint.js";
+import { count, duration, hex, size, whole } from "./format.js";
+import { colour, freshContext, legend } from "./paint.js";
 
+/** @typedef {import("./address_rows.js").Box} Box */
 /** @typedef {import("./film.js").Film} Film */
 /** @typedef {import("./layout.js").Layout} Layout */
 /** @typedef {import("./layout.js").LaneLayout} LaneLayout */
-/** @typedef {import("./layout.js").Piece} Piece */
-/** @typedef {import("./layout.js").Segment} Segment */
-/** @typedef {{ piece: Piece, segment: Segment, x: number, y: number, width: number }} Box */
 
-const [ROW, BAR, TITLE, TITLE_LINE, WIDEST_GAP] = [24, 16, 24, 15, 4];
-
-/** A few pieces over many rows would look like many. */
-const FEWEST_IN_ROW = 4;
-const [ROWS_IN_ALL, MOST_LANES, TALLEST] = [8, 40, 16000];
-const NARROWEST_FOR_ONE_LINE = 700;
 const MAGNIFICATIONS = [1, 4, 16];
 const FRAMES_SHOWN = 14;
 
 const ADVICE =
   "Segments run on like words, with a space between one and the next. Each group has its own " +
   "scale. Point at a block for its size, age and stack.";
-
-const KEYS = [
-  { label: "live", tone: "requested", shape: SHAPES.area },
-  {
-    label: "pin: a small live block in a mostly free segment",
-    tone: "failure",
-    shape: SHAPES.triangle,
-  },
-  { label: "in flight", tone: "in-flight", shape: SHAPES.stripes },
-  { label: "free beside blocks in use", tone: "reserved", shape: SHAPES.area },
-  { label: "a wholly free segment", tone: "edge", shape: SHAPES.area, isHollow: true },
-];
-
-/** @param {LaneLayout} layout */
-function titleOf({ lane, segments, size: bytes, free }) {
-  const parts = [
-    lane.stream !== undefined && `stream ${lane.stream}`,
-    lane.private_pool && `private pool ${lane.private_pool}`,
-    lane.pool && (["small", "large"].includes(lane.pool) ? `${lane.pool} blocks` : lane.pool),
-  ];
-  const held = lane.page
-    ? count(segments.length, "mapped stretch", "mapped stretches")
-    : count(segments.length, "segment");
-  const name = parts.filter(Boolean).join(", ") || "all streams";
-  return [`${name}:`, `${size(bytes)} in ${held}, ${share(free, bytes)} free.`];
-}
 
 /** @param {Layout} layout */
 function totalsOf({ pieces }) {
@@ -58,28 +26,10 @@ function totalsOf({ pieces }) {
   );
 }
 
-/**
- * Cuts a lane's pieces into boxes, where they pass the end of a row.
- * @param {LaneLayout} lane
- * @param {{ top: number, rows: number, width: number }} room
- * @param {Box[]} boxes
- */
-function setInRows({ segments, size: bytes }, { top, rows, width }, boxes) {
-  const length = rows * width;
-  const gap = Math.min(WIDEST_GAP, length / segments.length / 4);
-  const scale = (length - gap * (segments.length - 1) - 0.01) / bytes;
-  let at = 0;
-  for (const segment of segments) {
-    for (const piece of segment.pieces) {
-      for (const end = at + piece.size * scale; at < end; ) {
-        const row = Math.floor(at / width);
-        const stop = Math.min(end, (row + 1) * width);
-        boxes.push({ piece, segment, x: at - row * width, y: top + row * ROW, width: stop - at });
-        at = stop;
-      }
-    }
-    at += gap;
-  }
+/** @param {LaneLayout[]} leftOut */
+function remarkOn(leftOut) {
+  const bytes = size(d3.sum(leftOut.map((lane) => lane.size)));
+  return leftOut[0] ? `Not drawn: ${bytes} in ${count(leftOut.length, "smaller group")}.` : "";
 }
 
 export class AddressMap {
@@ -204,82 +154,6 @@ export class AddressMap {
   }
 
   /**
-   * Each lane has a scale of its own, or the small blocks' could not be seen.
-   * @param {Layout} layout
-   * @param {number} width
-   */
-  arrange(layout, width) {
-    const lanes = layout.lanes.slice(0, MOST_LANES);
-    const total = d3.sum(lanes.map((lane) => lane.size));
-    const titles = [];
-    let top = 0;
-    this.boxes = [];
-    for (const lane of lanes) {
-      const pieces = d3.sum(lane.segments.map((segment) => segment.pieces.length));
-      const due = Math.min((ROWS_IN_ALL * lane.size) / total, pieces / FEWEST_IN_ROW);
-      const wanted = Math.max(1, Math.round(due));
-      const rows = Math.min(wanted * this.magnification, Math.floor(TALLEST / ROW / lanes.length));
-      const phrases = titleOf(lane);
-      if (rows > 1) phrases.push(`A row is ${size(lane.size / rows)}.`);
-      top += TITLE - TITLE_LINE;
-      for (const text of width < NARROWEST_FOR_ONE_LINE ? phrases : [phrases.join(" ")]) {
-        top += TITLE_LINE;
-        titles.push({ text, y: top - 1 });
-      }
-      top += ROW - BAR;
-      setInRows(lane, { top, rows, width }, this.boxes);
-      top += rows * ROW - (ROW - BAR);
-    }
-    const rest = layout.lanes.slice(MOST_LANES);
-    const restBytes = size(d3.sum(rest.map((lane) => lane.size)));
-    this.remark.textContent = rest[0]
-      ? `Not drawn: ${restBytes} in ${count(rest.length, "smaller group")}.`
-      : "";
-    if (!lanes[0]) this.remark.textContent = "Nothing is reserved at this moment.";
-    return { titles, height: top + 4 };
-  }
-
-  /**
-   * @param {CanvasRenderingContext2D} context
-   * @param {boolean[] | undefined} matches
-   */
-  paintBoxes(context, matches) {
-    const [live, pin, inFlight, free, edge] = [
-      "requested",
-      "failure",
-      "in-flight",
-      "reserved",
-      "edge",
-    ].map(colour);
-    const marker = new Path2D(SHAPES.triangle);
-    const markers = new Path2D();
-    const depth = (/** @type {Box} */ { piece }) => (piece.pinned ? 2 : piece.block < 0 ? 0 : 1);
-    for (const { piece, segment, x, y, width } of [...this.boxes].sort(
-      (a, b) => depth(a) - depth(b),
-    )) {
-      const isPassedOver = matches && !matches[this.film.blocks.origin[piece.block]];
-      context.globalAlpha = isPassedOver && piece.block >= 0 ? 0.25 : 1;
-      const shown = width > 3 ? width - 0.6 : Math.max(width, piece.pinned ? 2 : 0.6);
-      if (piece.state === "in_flight") {
-        context.fillStyle = inFlight;
-        for (const offset of [0, 6, 12]) context.fillRect(x, y + offset, shown, 4);
-      } else if (piece.state === "live") {
-        context.fillStyle = piece.pinned ? pin : live;
-        context.fillRect(x, y, shown, BAR);
-        if (piece.pinned) markers.addPath(marker, { a: 0.7, d: 0.7, e: x + shown / 2, f: y - 4 });
-      } else if (segment.pieces.length === 1) {
-        context.strokeStyle = edge;
-        context.strokeRect(x + 0.5, y + 0.5, Math.max(width - 1, 0), BAR - 1);
-      } else {
-        context.fillStyle = free;
-        context.fillRect(x, y, width, BAR);
-      }
-    }
-    Object.assign(context, { globalAlpha: 1, fillStyle: pin });
-    context.fill(markers);
-  }
-
-  /**
    * @param {Layout} layout
    * @param {boolean[]} [matches] By origin, while there is a search.
    */
@@ -289,9 +163,13 @@ export class AddressMap {
     this.moment = layout.moment;
     this.totals.replaceChildren(...totalsOf(layout));
     const width = Math.max(this.element.clientWidth, 100);
-    const { titles, height } = this.arrange(layout, width);
+    const { boxes, titles, height, leftOut } = arrange(layout, width, this.magnification);
+    this.boxes = boxes;
+    this.remark.textContent = layout.lanes[0]
+      ? remarkOn(leftOut)
+      : "Nothing is reserved at this moment.";
     const context = freshContext(this.canvas, width, height);
-    this.paintBoxes(context, matches);
+    paintBoxes(context, boxes, (block) => !!matches && !matches[this.film.blocks.origin[block]]);
     Object.assign(context, { fillStyle: colour("ink"), strokeStyle: colour("ink"), lineWidth: 2 });
     for (const { text, y } of titles) context.fillText(text, 0, y, width);
     for (const box of this.boxes.filter(
