@@ -1,0 +1,184 @@
+#!/usr/bin/env luajit
+-- Checks the sources against the layers in docs/architecture.md, and exits 1 if one breaks them.
+-- Usage: tools/layers.lua [ROOT]
+local dir = require "pl.dir"
+local path = require "pl.path"
+local utils = require "pl.utils"
+
+---A file may use its own layer and those before it. It is in that of its longest prefix here.
+local LAYERS = {
+  { "runtime/include/" },
+  { "runtime/core/" },
+  { "runtime/backend/" },
+  { "runtime/pool/", "runtime/pool/policy/policy.h" }, -- The interface by which it calls a policy.
+  { "runtime/pool/policy/" },
+  { "runtime/pool/device/" },
+  { "runtime/profile/" },
+  { "runtime/bounce/" },
+  { "runtime/managed/" },
+  { "runtime/trace/" },
+  { "runtime/analysis/" },
+  { "bindings/native/" },
+  { "bindings/lua/memlab/" },
+  { "bindings/lua/memlab/trace/" },
+  { "bindings/lua/memlab/pictures/" },
+  { "bindings/lua/memlab/analysis/", "bindings/lua/memlab/page/" },
+  { "bindings/lua/memlab/init.lua" },
+  { "bindings/lua/memlab/spec/", "bindings/lua/memlab/busted.lua" },
+  { "bindings/lua/memlab/cli/", "bindings/lua/memlab/prompt/", "bindings/lua/memlab/classes.lua" },
+  { "bindings/executable/", "bindings/embed/", "bindings/module/" },
+  { "bindings/meta/", "bindings/manual/" },
+}
+
+---The first layer that may print or exit.
+local COMMANDS = "bindings/lua/memlab/cli/"
+
+---Files before that layer that name a standard stream or an exit, and why they may.
+local EXCUSED = {
+  ["runtime/core/output_file.c"] = "flushes standard output if the path is /dev/stdout",
+  ["runtime/analysis/steps.c"] = "writes to standard output if the path is -",
+  ["bindings/native/json.c"] = "prints for the commands, so that the text is never held whole",
+  ["bindings/lua/memlab/warnings.lua"] = "is the one way to warn",
+  ["bindings/lua/memlab/progress.lua"] = "erases its line before others print",
+  ["bindings/lua/memlab/experiment.lua"] = "catches a script's os.exit",
+}
+
+---@class Language
+---@field use string Captures the name of what a line includes or requires.
+---@field files fun(name: string, folder: string): string[] Where that may be.
+---@field prose string[] Comments, and text of many lines.
+---@field loud string[] What prints or exits.
+
+---@type table<string, Language>
+local LANGUAGES = {}
+
+LANGUAGES[".c"] = {
+  use = '#%s*include%s*["<]([^">]+)',
+  files = function(name, folder)
+    local near = path.normpath(folder .. "/" .. name)
+    return { near, "runtime/include/" .. name, "runtime/" .. name, "bindings/" .. name }
+  end,
+  prose = { "^/%*.-%*/", "^//[^\n]*" },
+  loud = utils.split [[stdout stderr STDOUT_FILENO STDERR_FILENO printf%( vprintf%( puts%( putchar%(
+    perror%( exit%( _exit%( _Exit%( quick_exit%( abort%( assert%(]],
+}
+LANGUAGES[".h"] = LANGUAGES[".c"]
+
+LANGUAGES[".lua"] = {
+  use = "require[%s(,]*[\"']([%w_.]+)[\"']",
+  files = function(name)
+    local stem = "bindings/lua/" .. name:gsub("%.", "/")
+    return { stem .. ".lua", stem .. "/init.lua" }
+  end,
+  prose = { "^%[(=*)%[.-%]%1%]", "^%-%-%[(=*)%[.-%]%1%]", "^%-%-[^\n]*" },
+  loud = { 'print%s*[("{]', "io%.stdout", "io%.stderr", "io%.write", "os%.exit" },
+}
+
+local STRINGS = { '^"[^"\n]*"', "^'[^'\n]*'" }
+
+---@param text string
+---@param at integer
+---@param patterns string[]
+---@return integer? last
+local function end_of_any(text, at, patterns)
+  for _, pattern in ipairs(patterns) do
+    local _, last = text:find(pattern, at)
+    if last then
+      return last
+    end
+  end
+end
+
+---The lines of some source, without its prose, and again with its strings emptied too.
+---@param source string
+---@param language Language
+---@return string[] with_strings
+---@return string[] without
+local function lines_of(source, language)
+  local text, with_strings, without, at = source:gsub("\\[^\n]", "_"), {}, {}, 1
+  while at <= #text do
+    local prose, quoted = end_of_any(text, at, language.prose), end_of_any(text, at, STRINGS)
+    local last = prose or quoted or end_of_any(text, at, { "^.[^\"'/[-]*" })
+    local piece = text:sub(at, last)
+    with_strings[#with_strings + 1] = prose and piece:gsub("[^\n]", "") or piece
+    without[#without + 1] = quoted and '""' or with_strings[#with_strings]
+    at = last + 1
+  end
+  return utils.split(table.concat(with_strings), "\n"), utils.split(table.concat(without), "\n")
+end
+
+---@param file string
+---@return integer?
+local function layer_of(file)
+  local found, longest = nil, 0
+  for layer, prefixes in ipairs(LAYERS) do
+    for _, prefix in ipairs(prefixes) do
+      if #prefix > longest and file:sub(1, #prefix) == prefix then
+        found, longest = layer, #prefix
+      end
+    end
+  end
+  return found
+end
+
+local status = 0
+
+---@param file string
+---@param line integer
+---@param fault string
+local function report(file, line, fault)
+  io.stderr:write(("%s:%d: %s\n"):format(file, line, fault))
+  status = 1
+end
+
+---@param file string
+---@param lines string[]
+---@param language Language
+local function check_uses(file, lines, language)
+  for number, line in ipairs(lines) do
+    for name in line:gmatch(language.use) do
+      if file:find "^runtime/" and path.basename(name):find "^la?u[ax]" then
+        report(file, number, ("includes %s, but the runtime has no Lua in it"):format(name))
+      elseif name == "memlab.process" and layer_of(file) < layer_of(COMMANDS) then
+        report(file, number, "requires memlab.process, but only commands may steer the process")
+      end
+      for _, used in ipairs(language.files(name, path.dirname(file))) do
+        if path.isfile(used) and (layer_of(used) or 0) > layer_of(file) then
+          report(file, number, ("uses %s, of a later layer"):format(used))
+        end
+      end
+    end
+  end
+end
+
+---@param file string
+---@param lines string[]
+---@param language Language
+local function check_silence(file, lines, language)
+  for number, line in ipairs(lines) do
+    for _, pattern in ipairs(language.loud) do
+      local found = line:match("%f[%w_.:]" .. pattern)
+      if found then
+        local name = found:match "[%w_.]+"
+        report(file, number, ("has %s, but only commands print or exit"):format(name))
+      end
+    end
+  end
+end
+
+assert(path.chdir(arg[1] or "."))
+for _, folder in ipairs { "runtime", "bindings" } do
+  for _, file in ipairs(dir.getallfiles(folder):sort()) do
+    local language, layer = LANGUAGES[path.extension(file)], layer_of(file)
+    if language and not layer then
+      report(file, 1, "is in no layer")
+    elseif language then
+      local with_strings, without = lines_of(assert(utils.readfile(file)), language)
+      check_uses(file, with_strings, language)
+      if layer < layer_of(COMMANDS) and not EXCUSED[file] then
+        check_silence(file, without, language)
+      end
+    end
+  end
+end
+os.exit(status)
