@@ -42,11 +42,18 @@ static void tidy_on(int signal_number) {
   if (inherited.sa_handler != SIG_IGN) signal(signal_number, die);
 }
 
-/* At exit, since a script may call os.exit. Of an earlier failure, stdio keeps only the fact. */
+/* Of an earlier failure, stdio keeps only the fact. */
+static const char *stdout_fault = "some of it was lost";
+
+bool mlua_flush_stdout(void) {
+  if (fflush(stdout) != 0) stdout_fault = strerror(errno);
+  return !ferror(stdout);
+}
+
+/* At exit, since a script may call os.exit. */
 static void check_stdout(void) {
-  const char *cause = fflush(stdout) != 0 ? strerror(errno) : "some of it was lost";
-  if (!ferror(stdout)) return;
-  fprintf(stderr, "memlab: cannot write to standard output: %s\n", cause);
+  if (mlua_flush_stdout()) return;
+  fprintf(stderr, "memlab: cannot write to standard output: %s\n", stdout_fault);
   fflush(NULL);
   _exit(MLUA_EXIT_USAGE);
 }

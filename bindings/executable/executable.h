@@ -30,6 +30,9 @@ int mlua_open_meter(lua_State *L);
 /* Call it before anything is opened or printed. */
 void mlua_guard_ending(void);
 
+/* Whether all that was ever printed has been written. */
+bool mlua_flush_stdout(void);
+
 /* A signal handler. */
 void mlua_exit_interrupted(int signal_number);
 

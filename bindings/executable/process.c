@@ -1,7 +1,6 @@
 /* The process itself: Ctrl-C, and where standard output goes. */
 #include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -56,7 +55,7 @@ static int take_interrupt(lua_State *L) {
 
 /* By descriptor, so that it holds for C modules and child processes too. */
 static int divert_stdout(lua_State *L) {
-  fflush(stdout);
+  mlua_flush_stdout();
   if (lua_toboolean(L, 1) && real_stdout < 0) {
     real_stdout = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     dup2(STDERR_FILENO, STDOUT_FILENO);
@@ -66,6 +65,11 @@ static int divert_stdout(lua_State *L) {
     real_stdout = -1;
   }
   return 0;
+}
+
+static int flush_stdout(lua_State *L) {
+  lua_pushboolean(L, mlua_flush_stdout());
+  return 1;
 }
 
 static int is_interactive(lua_State *L) {
@@ -82,6 +86,7 @@ int mlua_open_process(lua_State *L) {
   static const luaL_Reg functions[] = {{"on_interrupt", on_interrupt},
                                        {"take_interrupt", take_interrupt},
                                        {"divert_stdout", divert_stdout},
+                                       {"flush_stdout", flush_stdout},
                                        {"is_interactive", is_interactive},
                                        {"exists", exists},
                                        {0}};

@@ -15,6 +15,10 @@ function process.take_interrupt() end
 ---@param is_diverted boolean?
 function process.divert_stdout(is_diverted) end
 
+---Whether all that was ever printed has been written, which a file's own `flush` does not tell.
+---@return boolean
+function process.flush_stdout() end
+
 ---@return boolean
 function process.is_interactive() end
 

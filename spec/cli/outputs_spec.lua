@@ -132,6 +132,15 @@ describe("standard output that cannot be written", function()
     end)
   end
 
+  it("leaves a sweep its journal, so that the rows need not be run again", function()
+    folder:write("grid.yaml", "workloads: logs.lua")
+    folder:write("logs.lua", "io.open('log', 'a'):write 'ran'")
+    assert.contains(folder:run("memlab sweep grid.yaml >/dev/full").stderr, "No space left")
+    assert.contains(folder:run("memlab sweep grid.yaml --csv").stdout, "logs.lua")
+    assert.equal("ran", folder:read "log")
+    assert.is_nil(folder:read "grid.yaml.journal")
+  end)
+
   it("does not go to a file that takes a closed one's place", function()
     folder:write("log.lua", "log = io.open('log', 'w') print 'result' io.stdout:flush()")
     assert.equal(2, folder:run("memlab run log.lua >&-").status)

@@ -5,7 +5,7 @@ local failures = require "spec.support.failures"
 local shell = require "spec.support.shell"
 
 local function marker(name)
-  return ("io.open('ran', 'a'):write(%q):close()"):format(name .. " ")
+  return ("io.open('ran', 'a'):write(%q)"):format(name .. " ")
 end
 
 -- What memlab, LuaJIT, busted and their libraries require, or look for in case it is there.

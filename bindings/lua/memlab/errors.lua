@@ -64,6 +64,20 @@ function errors.cause(problem)
   return (message:gsub("^[%a_]+: ", ""))
 end
 
+---Calls `fn(...)`, and raises its fault as that of `op`.
+---@generic T
+---@param op string
+---@param fn fun(...): T
+---@param ... any
+---@return T
+function errors.on_behalf_of(op, fn, ...)
+  local succeeded, result = pcall(fn, ...)
+  if not succeeded then
+    errors.raise(op, "%s", errors.is_usage(result) and result.message or errors.cause(result))
+  end
+  return result
+end
+
 ---@param problem any
 ---@return boolean
 function errors.is_out_of_memory(problem)

@@ -27,12 +27,6 @@ function experiment.load(path)
   return loadfile(path ~= "-" and path or nil, "t")
 end
 
----@param path string
----@return string
-local function folder_of(path)
-  return path:match "^(.*)/" or "."
-end
-
 experiment.search_folder = modules.search
 
 ---Calls a loaded script with its own `arg`, beside the modules of its folder.
@@ -42,7 +36,7 @@ experiment.search_folder = modules.search
 ---@param globals table
 function experiment.call(script, path, arguments, globals)
   globals.arg = tables.copy(arguments, { [0] = path })
-  modules.search(folder_of(path))
+  modules.search(modules.folder_of(path))
   setfenv(script, globals)(unpack(arguments))
 end
 
@@ -92,7 +86,8 @@ end
 ---@param arguments string[]
 ---@return memlab.Report
 function experiment.run_in(session, script, path, arguments)
-  local restore_scopes, restore_modules = scopes.checkpoint(), modules.checkpoint(folder_of(path))
+  local restore_scopes, restore_modules =
+    scopes.checkpoint(), modules.checkpoint(modules.folder_of(path))
   local restore_bounce = bounce.checkpoint()
   bounce.start_afresh()
   table.insert(sessions.outer, sessions.current)

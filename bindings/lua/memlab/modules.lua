@@ -8,15 +8,17 @@ local modules = {}
 ---@type string[]
 modules.folders = {}
 
+---@param path string
+---@return string
+function modules.folder_of(path)
+  return path:match "^(.*)/" or "."
+end
+
 ---A search path cannot hold a `;` or a `?`, and a part of one might name some other file.
----@param name string
 ---@param folder string
----@return string? file
----@return string? tried
-local function find(name, folder)
-  if not folder:find "[;?]" then
-    return package.searchpath(name, ("%s/?.lua;%s/?/init.lua"):format(folder, folder))
-  end
+---@return string
+function modules.search_path(folder)
+  return folder:find "[;?]" and "" or ("%s/?.lua;%s/?/init.lua"):format(folder, folder)
 end
 
 ---@param name string
@@ -31,7 +33,7 @@ end
 table.insert(package.loaders, function(name)
   local misses = ""
   for _, folder in ipairs(modules.folders) do
-    local file, tried = find(name, folder)
+    local file, tried = package.searchpath(name, modules.search_path(folder))
     if file then
       return modules.load(name, file)
     end
@@ -57,7 +59,7 @@ function modules.checkpoint(folder)
   return function()
     package.path, modules.folders = path, folders
     for name in pairs(package.loaded) do
-      if loaded[name] == nil and find(name, folder) then
+      if loaded[name] == nil and package.searchpath(name, modules.search_path(folder)) then
         package.loaded[name] = nil
       end
     end

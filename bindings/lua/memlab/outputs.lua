@@ -33,10 +33,7 @@ function outputs.check(op, path, inputs)
       errors.raise(op, "%s is an input, and would be overwritten", path)
     end
   end
-  local is_writable, problem = pcall(internal.check_output, path)
-  if not is_writable then
-    errors.raise(op, "%s", errors.cause(problem))
-  end
+  errors.on_behalf_of(op, internal.check_output, path)
 end
 
 return outputs

@@ -43,10 +43,7 @@ local function check_call(op, pool, class, options, keys)
   errors.check_receiver(op, NOUNS[class], pool, class)
   errors.check_type(op, "the options", options, "table")
   errors.check_keys(op, "key", options, keys)
-  local is_open, problem = pcall(pool.lifetime_peaks, pool)
-  if not is_open then
-    errors.raise(op, "%s", errors.cause(problem))
-  end
+  errors.on_behalf_of(op, pool.lifetime_peaks, pool)
 end
 
 ---@param pool memlab.Device|memlab.Replay

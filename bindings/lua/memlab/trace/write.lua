@@ -53,10 +53,8 @@ end
 ---@param settings_of memlab.TrackSettings Completes them for one track's replay.
 ---@return memlab.Conversion
 return function(trace, path, chosen, settings_of)
-  local is_known, format = pcall(internal.output_format, path)
-  if not is_known then
-    errors.raise("save", "%s", errors.cause(format))
-  elseif format == "perfetto" then
+  local format = errors.on_behalf_of("save", internal.output_format, path)
+  if format == "perfetto" then
     return export(trace, path, chosen, settings_of)
   end
   local is_changed, lacks_segments = survey(trace, chosen)

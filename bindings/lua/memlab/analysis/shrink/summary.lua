@@ -1,5 +1,6 @@
 -- What a reproducer shows, in words.
 local ml = require("memlab.native").api
+local policies = require "memlab.policies"
 
 local summary = {}
 
@@ -46,7 +47,7 @@ end
 ---@return boolean is_file
 function summary.policy(policy)
   local name = policy:gsub("^custom:", ""):match "[^/]*$"
-  return name, name:lower():find "%.lua$" ~= nil
+  return name, policies.is_path(name)
 end
 
 return summary

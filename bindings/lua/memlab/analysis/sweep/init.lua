@@ -19,19 +19,6 @@ local internal = native.internal
 local OTHER_KEYS = { "params", "from_empty", "threads", "output", "journal", "fresh" }
 local WRITERS = { [".csv"] = formats.csv, [".json"] = formats.json, [".html"] = formats.html }
 
----Calls `fn`, and raises its fault as the sweep's own.
----@generic T
----@param fn fun(...): T
----@param ... any
----@return T
-local function checked(fn, ...)
-  local succeeded, result = pcall(fn, ...)
-  if not succeeded then
-    errors.raise("sweep", "%s", errors.is_usage(result) and result.message or errors.cause(result))
-  end
-  return result
-end
-
 ---@param source string|table
 ---@param given memlab.SweepSettings
 ---@return memlab.Grid
@@ -50,7 +37,7 @@ local function checked_grid(source, given)
   if fault then
     errors.raise("sweep", "%s", fault)
   end
-  return checked(read_grid, source, inherited)
+  return errors.on_behalf_of("sweep", read_grid, source, inherited)
 end
 
 ---@param path string
@@ -128,8 +115,10 @@ end
 
 ---@param source string|table
 ---@param given memlab.SweepSettings?
+---@param take_journal fun(journal: memlab.Journal)? For a caller that has yet to store the rows,
+---and will then remove it.
 ---@return memlab.Sweep
-return function(source, given)
+return function(source, given, take_journal)
   given = given or {}
   local grid, threads = checked_grid(source, given), jobs.threads("sweep", given)
   local writer = given.output and checked_writer(given.output, source, grid)
@@ -151,8 +140,9 @@ return function(source, given)
 
   local sweep = { results = rows }
   if writer then
-    checked(internal.write_file, given.output, writer(sweep))
+    errors.on_behalf_of("sweep", internal.write_file, given.output, writer(sweep))
   end
-  journal:remove()
+  local dispose = take_journal or journal.remove
+  dispose(journal)
   return sweep
 end

@@ -1,6 +1,7 @@
 -- Fingerprints of workloads and policies, which change when a row would have to be run again.
 local is_lua = require("memlab.analysis.scripts").is_script
 local json = require "memlab.json"
+local modules = require "memlab.modules"
 local native = require "memlab.native"
 
 local internal = native.internal
@@ -55,8 +56,9 @@ local function files_called(name, folder)
     return { name, folder .. "/" .. name }
   end
   local files = {}
-  local search_path = ("%s/?.lua;%s/?/init.lua;./?.lua;./?/init.lua;"):format(folder, folder)
-  for template in (search_path .. package.path):gmatch "[^;]+" do
+  local search_path =
+    table.concat({ modules.search_path(folder), modules.search_path ".", package.path }, ";")
+  for template in search_path:gmatch "[^;]+" do
     files[#files + 1] = package.searchpath(name, template)
   end
   return files
@@ -79,7 +81,7 @@ end
 ---@param path string
 ---@return table<string, integer> checksums By path.
 local function checksums_from(path)
-  local folder, waiting = path:match "^(.*)/" or ".", { path }
+  local folder, waiting = modules.folder_of(path), { path }
   local checksums, names, has_looked_around = {}, {}, false
   while waiting[1] do
     local file = table.remove(waiting)

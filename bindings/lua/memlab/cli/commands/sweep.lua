@@ -1,8 +1,9 @@
 local errors = require "memlab.errors"
 local flags = require "memlab.cli.flags"
 local formats = require "memlab.analysis.sweep.formats"
-local ml = require "memlab"
 local process = require "memlab.process"
+local progress = require "memlab.progress"
+local run = require "memlab.analysis.sweep"
 local source = require "memlab.cli.source"
 local status = require "memlab.cli.status"
 local tables = require "memlab.tables"
@@ -68,7 +69,11 @@ return function(words)
   end
   local settings = settings_of(given)
   process.on_interrupt "raise_or_exit"
-  local sweep = source.analyse(ml.sweep, given.grid, settings)
+  local journal ---@type memlab.Journal?
+  local function keep(unremoved)
+    journal = unremoved
+  end
+  local sweep = source.analyse(progress.during, "sweeping", run, given.grid, settings, keep)
   process.take_interrupt()
   process.on_interrupt "exit"
 
@@ -79,6 +84,8 @@ return function(words)
       given.csv and formats.csv(sweep) or require "memlab.cli.answers.sweep"(sweep.results)
     )
   end
-  io.stdout:flush()
+  if process.flush_stdout() and journal then -- Otherwise it is all that is left of the work.
+    journal:remove()
+  end
   return conclude(sweep)
 end
