@@ -14,6 +14,10 @@
 /* Those that a terminal, a pipe, `kill` or a cluster's scheduler sends, and that end a process. */
 static const int fatal_signals[] = {SIGHUP, SIGQUIT, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
 
+void mlua_handle_signal(int signal_number, void (*handler)(int)) {
+  sigaction(signal_number, &(struct sigaction){.sa_handler = handler}, NULL);
+}
+
 static void tidy(void) {
   ml_abandon_output_file();
   mlua_status_line_close();
@@ -39,7 +43,7 @@ static void die(int signal_number) {
 static void tidy_on(int signal_number) {
   struct sigaction inherited;
   sigaction(signal_number, NULL, &inherited);
-  if (inherited.sa_handler != SIG_IGN) signal(signal_number, die);
+  if (inherited.sa_handler != SIG_IGN) mlua_handle_signal(signal_number, die);
 }
 
 /* Of an earlier failure, stdio keeps only the fact. */
@@ -71,6 +75,6 @@ void mlua_guard_ending(void) {
   occupy_closed_streams();
   atexit(check_stdout);
   signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails as any other does. */
-  signal(MLUA_SIGNAL_TO_LEAVE, mlua_exit_interrupted);
+  mlua_handle_signal(MLUA_SIGNAL_TO_LEAVE, mlua_exit_interrupted);
   for (size_t i = 0; i < ML_COUNT_OF(fatal_signals); i++) tidy_on(fatal_signals[i]);
 }

@@ -33,6 +33,9 @@ void mlua_guard_ending(void);
 /* Whether all that was ever printed has been written. */
 bool mlua_flush_stdout(void);
 
+/* Without SA_RESTART, so that a blocking read ends too. */
+void mlua_handle_signal(int signal_number, void (*handler)(int));
+
 /* A signal handler. */
 void mlua_exit_interrupted(int signal_number);
 

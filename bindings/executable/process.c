@@ -28,17 +28,12 @@ static void interrupt_lua(int signal_number) {
   lua_sethook(main_state, raise_interrupt, LUA_MASKCOUNT, 1);
 }
 
-/* Without SA_RESTART, so that a blocking read ends too. */
-static void handle(int signal_number, void (*handler)(int)) {
-  sigaction(signal_number, &(struct sigaction){.sa_handler = handler}, NULL);
-}
-
 static int on_interrupt(lua_State *L) {
   enum { EXIT, RAISE, RAISE_OR_EXIT };
   static const char *const modes[] = {"exit", "raise", "raise_or_exit", NULL};
   int mode = luaL_checkoption(L, 1, NULL, modes);
   has_deadline = mode == RAISE_OR_EXIT;
-  handle(SIGINT, mode == EXIT ? mlua_exit_interrupted : interrupt_lua);
+  mlua_handle_signal(SIGINT, mode == EXIT ? mlua_exit_interrupted : interrupt_lua);
   return 0;
 }
 
