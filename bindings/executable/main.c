@@ -2,6 +2,7 @@
 #include <lualib.h>
 #include <stdio.h>
 
+#include "embed/preload.h"
 #include "executable/executable.h"
 
 typedef struct invocation {
@@ -9,26 +10,6 @@ typedef struct invocation {
   char **argv;
   int status;
 } invocation;
-
-static int load_embedded(lua_State *L) {
-  const mlua_embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
-  if (luaL_loadbuffer(L, (const char *)module->bytecode, module->size, module->name) != 0)
-    return lua_error(L);
-  lua_pushvalue(L, lua_upvalueindex(2));
-  lua_setfenv(L, -2);
-  lua_call(L, 0, 1);
-  return 1;
-}
-
-/* memlab's modules get their own, so that a user's `type = "f16"` cannot break them. */
-static void push_copy_of_globals(lua_State *L) {
-  lua_newtable(L);
-  for (lua_pushnil(L); lua_next(L, LUA_GLOBALSINDEX);) {
-    lua_pushvalue(L, -2);
-    lua_insert(L, -2);
-    lua_rawset(L, -4);
-  }
-}
 
 static void preload_modules(lua_State *L) {
   static const luaL_Reg native[] = {{"memlab.native", mlua_open_native},
@@ -38,16 +19,7 @@ static void preload_modules(lua_State *L) {
                                     {"memlab.terminal", mlua_open_terminal},
                                     {"memlab.meter", mlua_open_meter},
                                     {0}};
-  push_copy_of_globals(L);
-  luaL_findtable(L, LUA_GLOBALSINDEX, "package.preload", 0);
-  luaL_register(L, NULL, native);
-  for (const mlua_embedded_module *module = mlua_embedded_modules; module->name; module++) {
-    lua_pushlightuserdata(L, (void *)module);
-    lua_pushvalue(L, -3);
-    lua_pushcclosure(L, load_embedded, 2);
-    lua_setfield(L, -2, module->name);
-  }
-  lua_pop(L, 2);
+  mlua_preload_modules(L, native, "");
 }
 
 static int run_command(lua_State *L) {
