@@ -1,5 +1,6 @@
 #include "core/pages.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -37,4 +38,19 @@ ml_status ml_pages_grow(ml_pages *pages, size_t bytes) {
 
 void ml_pages_release(ml_pages *pages) {
   if (pages->start) munmap(pages->start, pages->bytes);
+}
+
+/* It covers every page of the block, since realloc must copy one whose pages differ in advice. */
+void ml_pages_prefer_huge(void *block) {
+  size_t bytes = malloc_usable_size(block);
+  if (bytes < 2 * HUGE_PAGE) return;
+  size_t head = (uintptr_t)block % (size_t)sysconf(_SC_PAGESIZE);
+  madvise((char *)block - head, head + bytes, MADV_HUGEPAGE);
+}
+
+/* Only whole huge pages go, since splitting one frees nothing at once. */
+void ml_pages_forget(void *start, size_t bytes) {
+  size_t head = ml_round_up((uintptr_t)start, HUGE_PAGE) - (uintptr_t)start;
+  if (bytes >= head + HUGE_PAGE)
+    madvise((char *)start + head, (bytes - head) / HUGE_PAGE * HUGE_PAGE, MADV_DONTNEED);
 }

@@ -15,4 +15,9 @@ typedef struct ml_pages {
 ml_status ml_pages_grow(ml_pages *pages, size_t bytes);
 void ml_pages_release(ml_pages *pages);
 
+/* These are advice about memory from malloc, which may be ignored. The first is for a whole block.
+ * After the second, those bytes have any value and may take no memory. */
+void ml_pages_prefer_huge(void *block);
+void ml_pages_forget(void *start, size_t bytes);
+
 #endif

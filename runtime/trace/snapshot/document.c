@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/inlining.h"
 
 _Static_assert((int)WORD_KEY_COUNT <= ML_PICKLE_MOST_KEYS, "a dict can keep every key");
 
@@ -29,18 +30,18 @@ static ml_status condense_event(const ml_fields *fields, ml_pickle_value *conden
   ML_TRY(ml_fields_expect(fields, WORD_action, ML_PICKLE_STRING));
   uint64_t action = ml_pickle_payload(fields->of[WORD_action]);
   bool is_known = action >= WORD_alloc && action <= WORD_snapshot;
-  ml_snapshot_event event = {.address = is_known ? 0 : fields->of[WORD_action],
-                             .time_us = ML_NO_TIME,
-                             .offset = fields->offset & UINT64_MAX >> 8,
-                             .action = (uint8_t)(is_known ? action : WORD_action),
-                             .pool = ML_NO_POOL};
-  if (is_known) ML_TRY(ml_fields_time(fields, &event.time_us));
-  if (is_known) ML_TRY(read_action_fields(fields, &event));
-
   ml_document *document = fields->document;
   ML_TRY(ml_array_reserve(&document->events, 1));
-  *condensed = ml_pickle_make(ML_CONDENSED_EVENT, document->events.count);
-  ml_array_push(&document->events, event);
+  /* In its place, since copying what was just written in pieces stalls the processor. */
+  ml_snapshot_event *event = &document->events.items[document->events.count];
+  *event = (ml_snapshot_event){.address = is_known ? 0 : fields->of[WORD_action],
+                               .time_us = ML_NO_TIME,
+                               .offset = fields->offset & UINT64_MAX >> 8,
+                               .action = (uint8_t)(is_known ? action : WORD_action),
+                               .pool = ML_NO_POOL};
+  if (is_known) ML_TRY(ml_fields_time(fields, &event->time_us));
+  if (is_known) ML_TRY(read_action_fields(fields, event));
+  *condensed = ml_pickle_make(ML_CONDENSED_EVENT, document->events.count++);
   return ML_OK;
 }
 
@@ -57,25 +58,30 @@ static ml_status condense_frame(const ml_fields *fields, ml_pickle_value *conden
   return ML_OK;
 }
 
-static ml_status condense_dict(ml_document *document, const ml_pickle_items *items,
-                               ml_pickle_value *condensed) {
-  ml_fields fields;
-  ml_fields_spread(document, items, "an event", &fields);
+ML_HOT_PATH static ml_status condense_dict(void *document, uint64_t offset,
+                                           ml_pickle_value *condensed) {
+  ml_fields *fields = &((ml_document *)document)->offered;
+  fields->offset = offset;
   /* Other dicts stay as they are, even if one of their unknown keys is an event's or a frame's. */
-  if (fields.of[WORD_segments] || fields.of[WORD_blocks] || fields.of[WORD_state] ||
-      fields.of[WORD_stage])
+  if (fields->of[WORD_segments] || fields->of[WORD_blocks] || fields->of[WORD_state] ||
+      fields->of[WORD_stage])
     return ML_OK;
-  if (fields.of[WORD_action] && fields.of[WORD_size]) {
-    ml_status status = condense_event(&fields, condensed);
+  if (fields->of[WORD_action] && fields->of[WORD_size]) {
+    ml_status status = condense_event(fields, condensed);
     return status == ML_BAD_INPUT ? ML_OK : status;
   }
-  bool is_frame = has_string(&fields, WORD_filename) && has_string(&fields, WORD_name);
-  return is_frame ? condense_frame(&fields, condensed) : ML_OK;
+  bool is_frame = has_string(fields, WORD_filename) && has_string(fields, WORD_name);
+  return is_frame ? condense_frame(fields, condensed) : ML_OK;
+}
+
+static bool is_small(ml_pickle_value value) {
+  return ml_pickle_type_of(value) == ML_PICKLE_NATURAL &&
+         !(ml_pickle_payload(value) >> ML_HALF_BITS);
 }
 
 static ml_status condense_stack(ml_document *document, const ml_pickle_items *items,
                                 ml_pickle_value *condensed) {
-  if (items->count == 0 || ml_pickle_type_of(items->at[0]) != ML_CONDENSED_FRAME) return ML_OK;
+  if (ml_pickle_type_of(items->at[0]) != ML_CONDENSED_FRAME) return ML_OK;
   ML_TRY(ml_array_reserve(&document->frames, items->count));
   uint32_t *frames = document->frames.items;
   ml_pickle_value other_types = 0; /* A loop with no way out is vectorised. */
@@ -90,20 +96,44 @@ static ml_status condense_stack(ml_document *document, const ml_pickle_items *it
   return ML_OK;
 }
 
-static ml_status condense(void *document, ml_pickle_type type, const ml_pickle_items *items,
-                          ml_pickle_value *condensed) {
-  if (type == ML_PICKLE_DICT) return condense_dict(document, items, condensed);
-  return type == ML_PICKLE_SEQUENCE ? condense_stack(document, items, condensed) : ML_OK;
+static ml_status condense_sequence(void *document, const ml_pickle_items *items,
+                                   ml_pickle_value *condensed) {
+  const ml_pickle_value *at = items->at;
+  if (items->count != 2 || !is_small(at[0]) || !is_small(at[1]))
+    return condense_stack(document, items, condensed);
+  *condensed = ml_pickle_make(ML_CONDENSED_PAIR,
+                              ml_pickle_payload(at[0]) << ML_HALF_BITS | ml_pickle_payload(at[1]));
+  return ML_OK;
 }
 
-ml_status ml_document_check_events(ml_document *document, ml_pickle_items items) {
-  ml_pickle_value *values = document->pickle.heap.items + (items.at - document->pickle.heap.items);
-  for (size_t i = 0; i < items.count; i++) {
-    if (ml_pickle_type_of(values[i]) == ML_CONDENSED_EVENT) continue;
+static bool is_unclaimed_stretch(const ml_document *document, ml_pickle_items items) {
+  uint64_t first = ml_pickle_payload(items.at[0]);
+  for (size_t i = 0; i < items.count; i++)
+    if (items.at[i] != ml_pickle_make(ML_CONDENSED_EVENT, first + i)) return false;
+  return first >= document->claimed_events;
+}
+
+static ml_status append_event(ml_document *document, ml_pickle_value event, uint64_t offset) {
+  if (ml_pickle_type_of(event) != ML_CONDENSED_EVENT) {
     ml_fields fields;
-    ML_TRY(ml_fields_open(document, values[i], "an event", items.offset, &fields));
-    ML_TRY(condense_event(&fields, &values[i]));
+    ML_TRY(ml_fields_open(document, event, "an event", offset, &fields));
+    return condense_event(&fields, &event);
   }
+  ML_TRY(ml_array_reserve(&document->events, 1));
+  ml_snapshot_event copy = document->events.items[ml_pickle_payload(event)];
+  ml_array_push(&document->events, copy);
+  return ML_OK;
+}
+
+ml_status ml_document_claim_events(ml_document *document, ml_pickle_items items, size_t *first) {
+  if (is_unclaimed_stretch(document, items)) {
+    *first = ml_pickle_payload(items.at[0]);
+    document->claimed_events = *first + items.count;
+    return ML_OK;
+  }
+  *first = document->events.count;
+  for (size_t i = 0; i < items.count; i++)
+    ML_TRY(append_event(document, items.at[i], items.offset));
   return ML_OK;
 }
 
@@ -116,8 +146,12 @@ static ml_status reserve_number_zero(ml_numbering *numbering) {
 ml_status ml_document_load(ml_document *document) {
   ML_TRY(reserve_number_zero(&document->streams));
   ML_TRY(reserve_number_zero(&document->pools));
+  document->offered = (ml_fields){.document = document, .what = "an event"};
   ml_pickle *pickle = &document->pickle;
-  *pickle = (ml_pickle){.key_count = WORD_KEY_COUNT, .condense = condense, .context = document};
+  *pickle = (ml_pickle){.entries = {.of = document->offered.of, .key_count = WORD_KEY_COUNT},
+                        .condense_dict = condense_dict,
+                        .condense_sequence = condense_sequence,
+                        .context = document};
   for (ml_word word = 0; word < WORD_COUNT; word++) {
     uint32_t number;
     ML_TRY(ml_intern(&pickle->strings, ml_word_text(word), &number));

@@ -9,8 +9,14 @@
 #include "trace/snapshot/words.h"
 #include "trace/trace.h"
 
-/* The payloads are a frame and a stack of the trace, and a position in `events`. */
-enum { ML_CONDENSED_FRAME = ML_PICKLE_CONDENSED, ML_CONDENSED_STACK, ML_CONDENSED_EVENT };
+enum {
+  ML_CONDENSED_FRAME = ML_PICKLE_CONDENSED, /* Its payload is a frame of the trace, */
+  ML_CONDENSED_STACK,                       /* a stack of the trace, */
+  ML_CONDENSED_EVENT,                       /* a position in `events`, */
+  ML_CONDENSED_PAIR, /* or two numbers of ML_HALF_BITS each, as a pool's id usually is. */
+};
+
+enum { ML_HALF_BITS = 30 };
 
 #define ML_NO_TIME UINT64_MAX
 #define ML_NO_POOL UINT16_MAX
@@ -32,14 +38,24 @@ typedef struct ml_numbering {
   ML_ARRAY(uint64_t) keys;
 } ml_numbering;
 
+/* A dict, spread out by key. */
+typedef struct ml_fields {
+  struct ml_document *document;
+  const char *what; /* For messages, such as "a segment". */
+  uint64_t offset;
+  ml_pickle_value of[WORD_KEY_COUNT]; /* None counts as absent. */
+} ml_fields;
+
 typedef struct ml_document {
   ml_input *input;
   ml_trace *trace;
   ml_pickle pickle;
   ML_ARRAY(ml_snapshot_event) events;
+  size_t claimed_events;       /* None from here on is in a claimed stretch. */
   ml_numbering streams, pools; /* A pool's key has one half of its id in each 32 bits. */
   ml_map texts;                /* The trace's number for a string of the pickle. */
   ML_ARRAY(uint32_t) frames;   /* Room for one stack. */
+  ml_fields offered;           /* The dict that is being condensed, and otherwise empty. */
   uint64_t items_left;         /* What lists may still yield; see ml_document_list. */
 } ml_document;
 
@@ -47,22 +63,12 @@ typedef struct ml_document {
 ml_status ml_document_load(ml_document *document);
 void ml_document_destroy(ml_document *document);
 
-/* A dict, spread out by key. */
-typedef struct ml_fields {
-  ml_document *document;
-  const char *what; /* For messages, such as "a segment". */
-  uint64_t offset;
-  ml_pickle_value of[WORD_KEY_COUNT]; /* None counts as absent. */
-} ml_fields;
-
 #define ml_fields_fail(fields, ...)                                                                \
   ml_input_fail((fields)->document->input, (fields)->offset, __VA_ARGS__)
 
 /* `offset` is that of the container which holds the value. */
 ml_status ml_fields_open(ml_document *document, ml_pickle_value dict, const char *what,
                          uint64_t offset, ml_fields *fields);
-void ml_fields_spread(ml_document *document, const ml_pickle_items *items, const char *what,
-                      ml_fields *fields);
 
 ml_status ml_fields_require(const ml_fields *fields, ml_word key);
 ml_status ml_fields_expect(const ml_fields *fields, ml_word key, ml_pickle_type type);
@@ -87,7 +93,8 @@ ml_status ml_document_list(ml_document *document, ml_pickle_value list, const ch
                            uint64_t offset, ml_pickle_items *items);
 ml_status ml_fields_list(const ml_fields *fields, ml_word key, ml_pickle_items *items);
 
-/* Makes every item a condensed event, or says why one is not. */
-ml_status ml_document_check_events(ml_document *document, ml_pickle_items items);
+/* Finds a list of events as a stretch of `events` that no other list has, or says why an item is
+ * not an event. */
+ml_status ml_document_claim_events(ml_document *document, ml_pickle_items items, size_t *first);
 
 #endif

@@ -23,18 +23,9 @@ static const char *describe_type(unsigned type) {
       [ML_CONDENSED_FRAME] = "a frame",
       [ML_CONDENSED_STACK] = "a list of frames",
       [ML_CONDENSED_EVENT] = "an event",
+      [ML_CONDENSED_PAIR] = "a pair of numbers",
   };
   return names[type];
-}
-
-void ml_fields_spread(ml_document *document, const ml_pickle_items *items, const char *what,
-                      ml_fields *fields) {
-  *fields = (ml_fields){.document = document, .what = what, .offset = items->offset};
-  for (size_t i = 0; i < items->count; i += 2) {
-    ml_pickle_value key = items->at[i], value = items->at[i + 1];
-    if (ml_pickle_type_of(key) == ML_PICKLE_STRING && ml_pickle_payload(key) < WORD_KEY_COUNT)
-      fields->of[ml_pickle_payload(key)] = ml_pickle_type_of(value) == ML_PICKLE_NONE ? 0 : value;
-  }
 }
 
 static ml_status expect_type(const ml_document *document, ml_pickle_value value,
@@ -48,7 +39,8 @@ ml_status ml_fields_open(ml_document *document, ml_pickle_value dict, const char
                          uint64_t offset, ml_fields *fields) {
   ML_TRY(expect_type(document, dict, ML_PICKLE_DICT, what, offset));
   ml_pickle_items items = ml_pickle_items_of(&document->pickle, dict);
-  ml_fields_spread(document, &items, what, fields);
+  *fields = (ml_fields){.document = document, .what = what, .offset = items.offset};
+  ml_pickle_enter_all(&(ml_pickle_entries){.of = fields->of, .key_count = WORD_KEY_COUNT}, &items);
   return ML_OK;
 }
 
@@ -153,15 +145,25 @@ static bool is_half_of_id(ml_pickle_value value) {
   return ml_pickle_type_of(value) == ML_PICKLE_NATURAL && ml_pickle_payload(value) <= UINT32_MAX;
 }
 
+static bool find_halves(const ml_pickle *pickle, ml_pickle_value id, uint64_t *halves) {
+  if (ml_pickle_type_of(id) == ML_CONDENSED_PAIR) {
+    uint64_t pair = ml_pickle_payload(id);
+    *halves = pair >> ML_HALF_BITS << 32 | (pair & ((1U << ML_HALF_BITS) - 1));
+    return true;
+  }
+  if (ml_pickle_type_of(id) != ML_PICKLE_SEQUENCE) return false;
+  ml_pickle_items items = ml_pickle_items_of(pickle, id);
+  if (items.count != 2 || !is_half_of_id(items.at[0]) || !is_half_of_id(items.at[1])) return false;
+  *halves = ml_pickle_payload(items.at[0]) << 32 | ml_pickle_payload(items.at[1]);
+  return true;
+}
+
 ml_status ml_fields_pool(const ml_fields *fields, ml_word key, uint16_t *pool) {
   if (!fields->of[key]) return ML_OK;
-  ml_pickle_items id = {0};
-  if (ml_pickle_type_of(fields->of[key]) == ML_PICKLE_SEQUENCE)
-    id = ml_pickle_items_of(&fields->document->pickle, fields->of[key]);
-  if (id.count != 2 || !is_half_of_id(id.at[0]) || !is_half_of_id(id.at[1]))
+  uint64_t halves;
+  if (!find_halves(&fields->document->pickle, fields->of[key], &halves))
     return ml_fields_fail(fields, "'%s' of %s should be a pair of numbers below 2^32",
                           ml_word_text(key), fields->what);
-  uint64_t halves = ml_pickle_payload(id.at[0]) << 32 | ml_pickle_payload(id.at[1]);
   *pool = 0;
   if (halves == 0) return ML_OK;
   return number_key(fields, &fields->document->pools, halves, "private pools", pool);

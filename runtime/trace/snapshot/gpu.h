@@ -26,7 +26,10 @@ typedef struct ml_annotation {
 
 typedef struct ml_gpu {
   ml_document *document;
-  ml_pickle_items events;
+  struct {
+    size_t first, count;
+    ml_snapshot_event *items; /* Once the document gains no more. */
+  } events;
   ML_ARRAY(ml_annotation) annotations;
   bool is_expandable; /* A segment or an event shows it. */
   ml_track *track;
@@ -52,14 +55,15 @@ typedef struct ml_gpu {
 } ml_gpu;
 
 static inline const ml_snapshot_event *ml_gpu_event(const ml_gpu *gpu, size_t position) {
-  return &gpu->document->events.items[ml_pickle_payload(gpu->events.at[position])];
+  return &gpu->events.items[position];
 }
 
 /* Gives each of ML_MOST_GPUS its share of a list of segments, or of annotations. */
 ml_status ml_read_segments(ml_document *document, ml_pickle_items segments, ml_gpu *gpus);
 ml_status ml_read_annotations(ml_document *document, ml_pickle_items annotations, ml_gpu *gpus);
 
-ml_status ml_gpu_hold(ml_gpu *gpu, ml_held_block held);
+/* Adds a block to the state, for the caller to fill in. */
+ml_status ml_gpu_hold(ml_gpu *gpu, uint64_t address, uint64_t offset, ml_held_block **held);
 
 ml_status ml_gpu_rewind(ml_gpu *gpu);
 

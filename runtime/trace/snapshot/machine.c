@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/numbers.h"
+
 #define NO_MEMO_INDEX SIZE_MAX
 
 void ml_machine_destroy(ml_pickle_machine *machine) {
@@ -11,6 +13,8 @@ void ml_machine_destroy(ml_pickle_machine *machine) {
   free(machine->contents.items);
   free(machine->marks.items);
   free(machine->open.items);
+  free(machine->text.items);
+  ml_known_lists_destroy(&machine->known_lists);
 }
 
 static bool is_open(ml_pickle_value value) { return ml_pickle_type_of(value) == ML_PICKLE_OPEN; }
@@ -19,39 +23,62 @@ static ml_open_container *container_of(const ml_pickle_machine *machine, ml_pick
   return &machine->open.items[ml_pickle_payload(value)];
 }
 
-static ml_status require_values(const ml_pickle_machine *machine, size_t count) {
+static size_t count_above_mark(const ml_pickle_machine *machine) {
   size_t floor = machine->marks.count ? machine->marks.items[machine->marks.count - 1] : 0;
-  if (machine->stack.count - floor >= count) return ML_OK;
+  return machine->stack.count - floor;
+}
+
+static ml_status require_values(const ml_pickle_machine *machine, size_t count) {
+  if (count_above_mark(machine) >= count) return ML_OK;
   return ml_fail(ML_BAD_INPUT, "the pickle is damaged: an opcode lacks its operands");
 }
 
-/* With one entry for each known key, looking into a dict costs little however large it was. */
-static void store_known_entries(ml_pickle *pickle, const ml_pickle_items *items) {
-  uint64_t seen = 0;
-  for (size_t end = items->count; end > 0; end -= 2) {
-    ml_pickle_value key = items->at[end - 2];
-    uint64_t number = ml_pickle_payload(key);
-    if (ml_pickle_type_of(key) != ML_PICKLE_STRING || number >= pickle->key_count ||
-        seen >> number & 1)
-      continue;
-    seen |= UINT64_C(1) << number;
-    ml_array_push(&pickle->heap, key);
-    ml_array_push(&pickle->heap, items->at[end - 1]);
-  }
+static ml_status begin_storing(ml_pickle *pickle, ml_pickle_type type, size_t count,
+                               uint64_t offset, ml_pickle_value *stored) {
+  ML_TRY(ml_array_reserve(&pickle->heap, 2 + count));
+  *stored = ml_pickle_make(type, pickle->heap.count);
+  ml_array_push(&pickle->heap, offset);
+  ml_array_push(&pickle->heap, count);
+  return ML_OK;
 }
 
-static ml_status store(ml_pickle *pickle, ml_pickle_type type, const ml_pickle_items *items,
-                       ml_pickle_value *stored) {
-  ML_TRY(ml_array_reserve(&pickle->heap, 2 + items->count));
-  size_t start = pickle->heap.count;
-  pickle->heap.count += 2;
-  if (type == ML_PICKLE_DICT) store_known_entries(pickle, items);
-  if (type == ML_PICKLE_SEQUENCE)
-    for (size_t i = 0; i < items->count; i++) ml_array_push(&pickle->heap, items->at[i]);
-  pickle->heap.items[start] = items->offset;
-  pickle->heap.items[start + 1] = pickle->heap.count - start - 2;
-  *stored = ml_pickle_make(type, start);
+/* With one entry for each known key, looking into a dict costs little however large it was. */
+ml_status ml_pickle_finish_dict(ml_pickle *pickle, ml_pickle_entries entries, uint64_t offset,
+                                ml_pickle_value *value) {
+  *value = ML_PICKLE_ABSENT;
+  ML_TRY(pickle->condense_dict(pickle->context, offset, value));
+  if (*value) return ML_OK;
+  ML_TRY(begin_storing(pickle, ML_PICKLE_DICT, 2 * (size_t)ml_count_ones(entries.keys), offset,
+                       value));
+  for (uint64_t keys = entries.keys; keys; keys &= keys - 1) {
+    unsigned key = (unsigned)__builtin_ctzll(keys);
+    ml_array_push(&pickle->heap, ml_pickle_make(ML_PICKLE_STRING, key));
+    ml_array_push(&pickle->heap, entries.of[key]);
+  }
   return ML_OK;
+}
+
+ml_status ml_pickle_finish_sequence(ml_pickle *pickle, const ml_pickle_items *items,
+                                    ml_pickle_value *value) {
+  *value = items->count == 0 ? pickle->empty_sequence : ML_PICKLE_ABSENT;
+  if (items->count > 0) ML_TRY(pickle->condense_sequence(pickle->context, items, value));
+  if (*value) return ML_OK;
+  ML_TRY(begin_storing(pickle, ML_PICKLE_SEQUENCE, items->count, items->offset, value));
+  for (size_t i = 0; i < items->count; i++) ml_array_push(&pickle->heap, items->at[i]);
+  if (items->count == 0) pickle->empty_sequence = *value;
+  return ML_OK;
+}
+
+static ml_status finish(ml_pickle *pickle, ml_pickle_type type, const ml_pickle_items *items,
+                        ml_pickle_value *value) {
+  if (type == ML_PICKLE_SEQUENCE) return ml_pickle_finish_sequence(pickle, items, value);
+  *value = ml_pickle_make(type, 0);
+  if (type != ML_PICKLE_DICT) return ML_OK;
+  ml_pickle_entries entries = pickle->entries;
+  ml_pickle_enter_all(&entries, items);
+  ml_status status = ml_pickle_finish_dict(pickle, entries, items->offset, value);
+  ml_pickle_clear(entries);
+  return status;
 }
 
 /* Replaces an open container with its final value. */
@@ -62,9 +89,7 @@ static ml_status seal(ml_pickle_machine *machine, ml_pickle_value *value) {
     size_t end = is_last ? machine->contents.count : container[1].first_item;
     ml_pickle_items items = {machine->contents.items + container->first_item,
                              end - container->first_item, container->offset};
-    ml_pickle *pickle = machine->pickle;
-    ML_TRY(pickle->condense(pickle->context, container->type, &items, &container->sealed));
-    if (!container->sealed) ML_TRY(store(pickle, container->type, &items, &container->sealed));
+    ML_TRY(finish(machine->pickle, container->type, &items, &container->sealed));
 
     size_t index = container->memo_index;
     if (index != NO_MEMO_INDEX && machine->memo.items[index] == *value)
@@ -79,6 +104,18 @@ ml_status ml_machine_push_float(ml_pickle_machine *machine, uint64_t bits) {
   ML_TRY(ml_array_reserve(&pickle->heap, 1));
   ml_array_push(&pickle->heap, bits);
   return ml_machine_push(machine, ml_pickle_make(ML_PICKLE_FLOAT, pickle->heap.count - 1));
+}
+
+ml_status ml_machine_make_string(ml_pickle_machine *machine, const unsigned char *bytes,
+                                 size_t length, ml_pickle_value *string) {
+  ML_TRY(ml_array_reserve(&machine->text, length + 1));
+  char *text = machine->text.items;
+  for (size_t i = 0; i < length; i++) text[i] = (char)(bytes[i] ? bytes[i] : '?');
+  text[length] = '\0';
+  uint32_t number;
+  ML_TRY(ml_intern(&machine->pickle->strings, text, &number));
+  *string = ml_pickle_make(ML_PICKLE_STRING, number);
+  return ML_OK;
 }
 
 ml_status ml_machine_mark(ml_pickle_machine *machine) {
@@ -108,6 +145,15 @@ ml_status ml_machine_pop(ml_pickle_machine *machine, size_t count, const ml_pick
   machine->contents.count = open[kept].first_item;
   machine->open.count = kept;
   return ML_OK;
+}
+
+ml_status ml_machine_close_dict(ml_pickle_machine *machine) {
+  if (count_above_mark(machine) == 0) return ML_OK;
+  ml_pickle_value top = machine->stack.items[machine->stack.count - 1];
+  if (!is_open(top) || container_of(machine, top)->type != ML_PICKLE_DICT) return ML_OK;
+  const ml_pickle_value *sealed;
+  ML_TRY(ml_machine_pop(machine, 1, &sealed));
+  return ml_machine_push(machine, *sealed);
 }
 
 /* Only the last open container can grow, and popping what is above one makes it the last. */
@@ -147,6 +193,7 @@ ml_status ml_machine_extend(ml_pickle_machine *machine, ml_pickle_type type, siz
 
 ml_status ml_machine_remember(ml_pickle_machine *machine, size_t index) {
   ML_TRY(require_values(machine, 1));
+  if (index < machine->memo.count) ml_known_lists_destroy(&machine->known_lists);
   while (machine->memo.count <= index) {
     ML_TRY(ml_array_reserve(&machine->memo, 1));
     ml_array_push(&machine->memo, ML_PICKLE_ABSENT);

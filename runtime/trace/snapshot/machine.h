@@ -7,7 +7,7 @@
 #define ML_TRACE_SNAPSHOT_MACHINE_H
 
 #include "core/error.h"
-#include "trace/snapshot/pickle.h"
+#include "trace/snapshot/known_lists.h"
 
 typedef struct ml_open_container {
   uint64_t offset;
@@ -23,6 +23,8 @@ typedef struct ml_pickle_machine {
   ML_ARRAY(ml_pickle_value) stack, memo, contents;
   ML_ARRAY(size_t) marks;           /* Heights of the stack. */
   ML_ARRAY(ml_open_container) open; /* In the order that they have on the stack. */
+  ML_ARRAY(char) text;              /* Room for one string. */
+  ml_known_lists known_lists;       /* As the memo stands. */
 } ml_pickle_machine;
 
 void ml_machine_destroy(ml_pickle_machine *machine);
@@ -35,6 +37,16 @@ static inline ml_status ml_machine_push(ml_pickle_machine *machine, ml_pickle_va
 
 ml_status ml_machine_push_float(ml_pickle_machine *machine, uint64_t bits);
 
+/* A NUL among the bytes becomes a question mark. */
+ml_status ml_machine_make_string(ml_pickle_machine *machine, const unsigned char *bytes,
+                                 size_t length, ml_pickle_value *string);
+
+/* These give a complete container its final value: condensed, or else in the heap. */
+ml_status ml_pickle_finish_sequence(ml_pickle *pickle, const ml_pickle_items *items,
+                                    ml_pickle_value *value);
+ml_status ml_pickle_finish_dict(ml_pickle *pickle, ml_pickle_entries entries, uint64_t offset,
+                                ml_pickle_value *value);
+
 ml_status ml_machine_mark(ml_pickle_machine *machine);
 
 /* Removes the last mark, and counts the values that were above it. */
@@ -42,6 +54,10 @@ ml_status ml_machine_unmark(ml_pickle_machine *machine, size_t *count);
 
 /* Removes the top `count` values, sealed. They last until the next push. */
 ml_status ml_machine_pop(ml_pickle_machine *machine, size_t count, const ml_pickle_value **values);
+
+/* For when a dict comes next, which cannot be a key: seals a dict that is on top of the stack. So a
+ * list's dicts are condensed in their own order. */
+ml_status ml_machine_close_dict(ml_pickle_machine *machine);
 
 /* Pushes a new container, into which the top `count` values move. */
 ml_status ml_machine_open(ml_pickle_machine *machine, ml_pickle_type type, size_t count,

@@ -2,6 +2,10 @@
 #ifndef ML_TRACE_SNAPSHOT_OPCODES_H
 #define ML_TRACE_SNAPSHOT_OPCODES_H
 
+#include <endian.h>
+#include <stdint.h>
+#include <string.h>
+
 typedef enum ml_pickle_opcode {
   PICKLE_PROTO = 0x80,
   PICKLE_FRAME = 0x95,
@@ -64,5 +68,16 @@ typedef enum ml_pickle_opcode {
   PICKLE_PERSID = 'P',
   PICKLE_BINPERSID = 'Q',
 } ml_pickle_opcode;
+
+/* Arguments are little-endian. It is quicker to load 8 bytes and then keep the low `count`. */
+static inline uint64_t ml_load_word(const unsigned char *bytes) {
+  uint64_t word;
+  memcpy(&word, bytes, sizeof word);
+  return le64toh(word);
+}
+
+static inline uint64_t ml_low_bytes(uint64_t word, size_t count) {
+  return count < sizeof word ? word & ((UINT64_C(1) << 8 * count) - 1) : word;
+}
 
 #endif

@@ -2,8 +2,12 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/inlining.h"
 #include "core/numbers.h"
+#include "core/pages.h"
 #include "trace/snapshot/scopes.h"
+
+enum { EVENTS_FORGOTTEN_AT_ONCE = 1 << 16 };
 
 typedef struct builder {
   ml_gpu *gpu;
@@ -16,6 +20,7 @@ typedef struct builder {
   size_t first_stand_in, pending_count;
   uint16_t awaited; /* The stand-in that the next request's retry waits for, or 0. */
   ml_map released_pools;
+  size_t forgotten_events;
 } builder;
 
 static bool is_release(uint64_t action) {
@@ -79,7 +84,15 @@ static uint32_t take_slack(ml_gpu *gpu, size_t position, uint64_t requested) {
   return size - requested <= UINT32_MAX ? (uint32_t)(size - requested) : 0;
 }
 
-static ml_status add_alloc(builder *build, size_t position) {
+/* So the events and the ops never both take their full room. Nothing looks back past an alloc. */
+static void forget_events_before(builder *build, size_t position) {
+  size_t count = position - build->forgotten_events;
+  if (count < EVENTS_FORGOTTEN_AT_ONCE || action_at(build->gpu, position) != WORD_alloc) return;
+  ml_pages_forget(build->gpu->events.items, position * sizeof(ml_snapshot_event));
+  build->forgotten_events = position;
+}
+
+ML_HOT_PATH static ml_status add_alloc(builder *build, size_t position) {
   ml_track *track = build->track;
   ml_op op;
   ML_TRY(op_from_event(build, position, ML_OP_ALLOC, &op));
@@ -248,12 +261,15 @@ static ml_status add_older_blocks(builder *build) {
 }
 
 static ml_status add_all(builder *build) {
+  ML_TRY(ml_array_reserve(&build->track->ops, build->gpu->events.count));
   ML_TRY(list_streams(build));
   if (build->gpu->events.count > 0)
     ML_TRY(ml_scopes_advance(&build->scopes, ml_gpu_event(build->gpu, 0)->time_us));
   ML_TRY(add_older_blocks(build));
-  for (size_t position = 0; position < build->gpu->events.count; position++)
+  for (size_t position = 0; position < build->gpu->events.count; position++) {
     ML_TRY(add_event(build, position));
+    forget_events_before(build, position);
+  }
   return build->track->has_times ? ml_scopes_finish(&build->scopes) : ML_OK;
 }
 

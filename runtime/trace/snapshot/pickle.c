@@ -1,14 +1,13 @@
 /* Decodes opcodes and their arguments, and has the machine act on them. */
 #include "trace/snapshot/pickle.h"
 
-#include <endian.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/numbers.h"
 #include "trace/lines.h"
-#include "trace/snapshot/machine.h"
+#include "trace/snapshot/flat.h"
 #include "trace/snapshot/opcodes.h"
 
 enum { HIGHEST_PROTOCOL = 5 };
@@ -19,7 +18,6 @@ typedef struct loader {
   ml_pickle_machine machine;
   ml_input *input;
   uint64_t offset; /* Of the opcode in hand. */
-  ML_ARRAY(char) text;
   bool has_stopped;
   bool is_cause_placed; /* The input itself failed, and has named the byte. */
 } loader;
@@ -58,44 +56,30 @@ static ml_status take(loader *load, size_t count, const unsigned char **bytes) {
   return ML_OK;
 }
 
-/* Of at most 8 bytes that were just taken. Loading a whole word is quicker, where there is one. */
+/* Of at most 8 bytes that were just taken. */
 static uint64_t little_endian(const loader *load, const unsigned char *bytes, size_t count) {
-  uint64_t word = 0;
-  if (load->input->end - bytes >= (ptrdiff_t)sizeof word)
-    memcpy(&word, bytes, sizeof word);
-  else
-    memcpy(&word, bytes, count);
-  return le64toh(word) & (count < sizeof word ? (UINT64_C(1) << 8 * count) - 1 : UINT64_MAX);
+  unsigned char padded[sizeof(uint64_t)] = {0};
+  if (load->input->end - bytes < (ptrdiff_t)sizeof padded) bytes = memcpy(padded, bytes, count);
+  return ml_low_bytes(ml_load_word(bytes), count);
 }
 
 static ml_status push(loader *load, ml_pickle_type type, uint64_t payload) {
   return ml_machine_push(&load->machine, ml_pickle_make(type, payload));
 }
 
-static ml_status push_integer(loader *load, uint64_t bits, bool has_higher_bits) {
-  bool is_natural = !has_higher_bits && bits <= ml_pickle_payload(UINT64_MAX);
-  return push(load, is_natural ? ML_PICKLE_NATURAL : ML_PICKLE_INTEGER, bits);
-}
-
 static ml_status push_long(loader *load, size_t length) {
   const unsigned char *bytes;
   ML_TRY(take(load, length, &bytes));
   uint64_t bits = little_endian(load, bytes, ml_min(length, sizeof bits));
-  if (length > 0 && length < sizeof bits && bytes[length - 1] >= 0x80)
-    bits |= UINT64_MAX << 8 * length;
-  return push_integer(load, bits, length > sizeof bits);
+  return ml_machine_push(&load->machine, ml_pickle_long(bits, length));
 }
 
 static ml_status push_string(loader *load, size_t length) {
   const unsigned char *bytes;
+  ml_pickle_value string;
   ML_TRY(take(load, length, &bytes));
-  ML_TRY(ml_array_reserve(&load->text, length + 1));
-  char *text = load->text.items;
-  for (size_t i = 0; i < length; i++) text[i] = (char)(bytes[i] ? bytes[i] : '?');
-  text[length] = '\0';
-  uint32_t number;
-  ML_TRY(ml_intern(&load->machine.pickle->strings, text, &number));
-  return push(load, ML_PICKLE_STRING, number);
+  ML_TRY(ml_machine_make_string(&load->machine, bytes, length, &string));
+  return ml_machine_push(&load->machine, string);
 }
 
 static ml_status skip_bytes(loader *load, uint64_t length) {
@@ -209,7 +193,7 @@ static ml_status execute(loader *load, unsigned char opcode, uint64_t argument) 
   case PICKLE_NEWFALSE: return push(load, ML_PICKLE_BOOL, opcode == PICKLE_NEWTRUE);
   case PICKLE_BININT1:
   case PICKLE_BININT2: return push(load, ML_PICKLE_NATURAL, argument);
-  case PICKLE_BININT: return push_integer(load, (uint64_t)(int32_t)argument, false);
+  case PICKLE_BININT: return ml_machine_push(machine, ml_pickle_long(argument, 4));
   case PICKLE_LONG1:
   case PICKLE_LONG4: return push_long(load, argument);
   case PICKLE_BINFLOAT: return ml_machine_push_float(machine, __builtin_bswap64(argument));
@@ -241,40 +225,17 @@ static ml_status execute(loader *load, unsigned char opcode, uint64_t argument) 
   }
 }
 
-/* Three opcodes in four read the memo, mostly in long runs. This does those that need no care, and
- * leaves the rest to `execute`. */
-static void recall_run(ml_pickle_machine *machine, ml_input *input) {
-  const ml_pickle_value *memo = machine->memo.items;
-  size_t memo_count = machine->memo.count, height = machine->stack.count;
-  ml_pickle_value *stack = machine->stack.items;
-  const unsigned char *next = input->next;
-  size_t most = ml_min(machine->stack.capacity - height, ml_input_available(input) / 8);
-  for (; most > 0; most--) {
-    uint32_t index;
-    size_t size;
-    if (*next == PICKLE_LONG_BINGET) {
-      memcpy(&index, next + 1, sizeof index);
-      index = le32toh(index);
-      size = 1 + sizeof index;
-    } else if (*next == PICKLE_BINGET) {
-      index = next[1];
-      size = 2;
-    } else {
-      break;
-    }
-    if (index >= memo_count || ml_pickle_type_of(memo[index]) <= ML_PICKLE_OPEN) break;
-    stack[height++] = memo[index];
-    next += size;
-  }
-  machine->stack.count = height;
-  input->next = next;
-}
-
 static ml_status step(loader *load) {
-  recall_run(&load->machine, load->input);
   load->offset = ml_input_offset(load->input);
   const unsigned char *bytes;
   ML_TRY(take(load, 1, &bytes));
+  if (*bytes == PICKLE_EMPTY_DICT) {
+    ML_TRY(ml_machine_close_dict(&load->machine));
+    load->input->next = bytes;
+    ML_TRY(ml_read_flat_dicts(&load->machine, load->input));
+    load->offset = ml_input_offset(load->input);
+    ML_TRY(take(load, 1, &bytes));
+  }
   unsigned char opcode = *bytes;
   ML_TRY(take(load, argument_size[opcode], &bytes));
   return execute(load, opcode, little_endian(load, bytes, argument_size[opcode]));
@@ -288,7 +249,6 @@ ml_status ml_pickle_load(ml_pickle *pickle, ml_input *input) {
   if (status == ML_BAD_INPUT && !load.is_cause_placed)
     ml_input_set_cause(input, load.offset, "%s", ml_last_error_cause());
   ml_machine_destroy(&load.machine);
-  free(load.text.items);
   return status;
 }
 

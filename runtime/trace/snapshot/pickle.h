@@ -41,6 +41,14 @@ static inline uint64_t ml_pickle_payload(ml_pickle_value value) {
   return value >> ML_PICKLE_TYPE_BITS;
 }
 
+/* The integer of `length` bytes in two's complement, given at most the low 8 of them. */
+static inline ml_pickle_value ml_pickle_long(uint64_t bits, size_t length) {
+  if (length > 0 && length < sizeof bits && bits >> (8 * length - 1))
+    bits |= UINT64_MAX << 8 * length;
+  bool is_natural = length <= sizeof bits && bits <= ml_pickle_payload(UINT64_MAX);
+  return ml_pickle_make(is_natural ? ML_PICKLE_NATURAL : ML_PICKLE_INTEGER, bits);
+}
+
 /* A dict's items are its keys and values by turns. */
 typedef struct ml_pickle_items {
   const ml_pickle_value *at;
@@ -48,19 +56,43 @@ typedef struct ml_pickle_items {
   uint64_t offset; /* Where the container starts in the file. */
 } ml_pickle_items;
 
-/* Leaves `condensed` alone to have the container kept as it is. */
-typedef ml_status ml_pickle_condenser(void *context, ml_pickle_type type,
-                                      const ml_pickle_items *items, ml_pickle_value *condensed);
+/* A dict's values by the numbers of their keys. It keeps only the first `key_count` strings as
+ * keys, at most ML_PICKLE_MOST_KEYS, and None counts as absent. */
+typedef struct ml_pickle_entries {
+  ml_pickle_value *of;
+  size_t key_count;
+  uint64_t keys; /* A bit for each that was entered. */
+} ml_pickle_entries;
+
+static inline void ml_pickle_enter(ml_pickle_entries *entries, ml_pickle_value key,
+                                   ml_pickle_value value) {
+  uint64_t number = ml_pickle_payload(key);
+  if (ml_pickle_type_of(key) != ML_PICKLE_STRING || number >= entries->key_count) return;
+  entries->of[number] = value == ML_PICKLE_NONE ? ML_PICKLE_ABSENT : value;
+  entries->keys |= UINT64_C(1) << number;
+}
+
+static inline void ml_pickle_enter_all(ml_pickle_entries *entries, const ml_pickle_items *dict) {
+  for (size_t i = 0; i < dict->count; i += 2)
+    ml_pickle_enter(entries, dict->at[i], dict->at[i + 1]);
+}
+
+/* Much quicker than clearing them all. */
+static inline void ml_pickle_clear(ml_pickle_entries entries) {
+  for (uint64_t keys = entries.keys; keys; keys &= keys - 1) entries.of[__builtin_ctzll(keys)] = 0;
+}
 
 typedef struct ml_pickle {
-  /* The caller may number strings beforehand. The first `key_count` of them, at most
-   * ML_PICKLE_MOST_KEYS, are the only keys that a dict keeps. */
-  ml_interner strings;
-  size_t key_count;
-  ml_pickle_condenser *condense;
+  ml_interner strings;       /* The caller may number some beforehand. */
+  ml_pickle_entries entries; /* Empty, but for a dict that is being condensed. */
+  /* These leave `condensed` alone to have the container kept as it is. */
+  ml_status (*condense_dict)(void *context, uint64_t offset, ml_pickle_value *condensed);
+  ml_status (*condense_sequence)(void *context, const ml_pickle_items *items,
+                                 ml_pickle_value *condensed);
   void *context;
 
-  ML_ARRAY(uint64_t) heap; /* Floats, and containers as an offset, a count and the items. */
+  ML_ARRAY(uint64_t) heap;        /* Floats, and containers as an offset, a count and the items. */
+  ml_pickle_value empty_sequence; /* One serves for all. 0 until there is one. */
   ml_pickle_value root;
 } ml_pickle;
 

@@ -39,9 +39,11 @@ static ml_status read_event_lists(reader *read, const ml_fields *root) {
       return ml_input_fail(document->input, events.offset,
                            "events are on GPU %zu, but the last can be %d", index,
                            ML_MOST_GPUS - 1);
-    ML_TRY(ml_document_check_events(document, events));
-    read->gpus[index].events = events;
+    ML_TRY(ml_document_claim_events(document, events, &read->gpus[index].events.first));
+    read->gpus[index].events.count = events.count;
   }
+  for (ml_gpu *gpu = read->gpus; gpu < read->gpus + ML_MOST_GPUS; gpu++)
+    if (gpu->events.count > 0) gpu->events.items = document->events.items + gpu->events.first;
   return ML_OK;
 }
 

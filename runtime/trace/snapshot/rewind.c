@@ -8,10 +8,11 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/inlining.h"
 #include "core/numbers.h"
 #include "trace/snapshot/gpu.h"
 
-enum { MOST_STAND_INS = (1 << 15) - 1 };
+enum { MOST_STAND_INS = (1 << 15) - 1, STRIPES = 1 << 14 };
 
 typedef struct rewinder {
   ml_gpu *gpu;
@@ -19,6 +20,13 @@ typedef struct rewinder {
   uint16_t spare[MOST_STAND_INS];
   size_t spare_count;
   uint16_t run; /* The stand-in of the run in hand, or 0. */
+  /* The range that was last found in each stripe of addresses, which saves most searches. It holds
+   * until the segments change. */
+  struct found_range {
+    ml_range *range;
+    size_t changes;
+  } found[STRIPES];
+  size_t changes;
 } rewinder;
 
 static ml_status join_run(rewinder *rewind, ml_held_block *held) {
@@ -49,9 +57,18 @@ static ml_status forget_block(ml_gpu *gpu, ml_held_block *held) {
   return ml_map_put(&gpu->block_at, held->block.address, position);
 }
 
+static ml_range *range_at(rewinder *rewind, uint64_t address) {
+  struct found_range *found = &rewind->found[address / ML_TORCH_SMALL_SEGMENT % STRIPES];
+  if (!found->range || found->changes != rewind->changes ||
+      address - found->range->segment.address >= found->range->segment.size)
+    *found =
+        (struct found_range){ml_ranges_find(&rewind->gpu->segments, address, 1), rewind->changes};
+  return found->range;
+}
+
 /* A request shows which size class its segment serves. Null if it has none. */
-static const ml_range *learn_from_request(const ml_gpu *gpu, uint64_t address, uint64_t size) {
-  ml_range *range = ml_ranges_find(&gpu->segments, address, 1);
+static const ml_range *learn_from_request(rewinder *rewind, uint64_t address, uint64_t size) {
+  ml_range *range = range_at(rewind, address);
   if (range && !range->is_class_known) {
     range->segment.is_large = size > ML_TORCH_LARGEST_SMALL;
     range->is_class_known = true;
@@ -65,13 +82,14 @@ static uint64_t room_for(const ml_older_block *block, const ml_older_segment *se
   return segment->is_expandable ? UINT64_MAX : segment->address + segment->size - block->address;
 }
 
-static ml_status undo_alloc(ml_gpu *gpu, size_t position) {
+ML_HOT_PATH static ml_status undo_alloc(rewinder *rewind, size_t position) {
+  ml_gpu *gpu = rewind->gpu;
   const ml_snapshot_event *event = ml_gpu_event(gpu, position);
   ml_held_block *held = block_at(gpu, event->address);
   if (!held) return ml_fail(ML_CORRUPT, "the block is never freed, yet is not there later");
   if (held->is_pending) return ml_fail(ML_CORRUPT, "the block is freed with no free_requested");
   if (event->size == 0) return ml_fail(ML_CORRUPT, "it asks for no bytes");
-  const ml_range *range = learn_from_request(gpu, event->address, event->size);
+  const ml_range *range = learn_from_request(rewind, event->address, event->size);
   if (!range) return ml_fail(ML_CORRUPT, "no segment has that address then");
   if (event->size > room_for(&held->block, &range->segment))
     return ml_fail(ML_CORRUPT, "its %" PRIu64 " bytes do not fit there", event->size);
@@ -105,12 +123,13 @@ static ml_status undo_free_completed(rewinder *rewind, size_t position) {
   const ml_snapshot_event *event = ml_gpu_event(gpu, position);
   if (block_at(gpu, event->address))
     return ml_fail(ML_CORRUPT, "the block is there later, with no alloc in between");
-  ml_held_block held = {.block = {.address = event->address, .requested = event->size},
-                        .offset = event->offset,
-                        .is_pending = true};
-  if (!is_completed_at_once(gpu, position)) ML_TRY(join_run(rewind, &held));
-  gpu->hindsight[position] = held.stand_in;
-  return ml_gpu_hold(gpu, held);
+  ml_held_block *held;
+  ML_TRY(ml_gpu_hold(gpu, event->address, event->offset, &held));
+  held->block.requested = event->size;
+  held->is_pending = true;
+  if (!is_completed_at_once(gpu, position)) ML_TRY(join_run(rewind, held));
+  gpu->hindsight[position] = held->stand_in;
+  return ML_OK;
 }
 
 static ml_status undo_growth(ml_gpu *gpu, size_t position) {
@@ -157,13 +176,13 @@ static ml_status undo(rewinder *rewind, size_t position) {
   if (event->action != WORD_free_completed) rewind->run = 0;
   gpu->is_expandable |= event->action == WORD_segment_map || event->action == WORD_segment_unmap;
   switch (event->action) {
-  case WORD_alloc: return undo_alloc(gpu, position);
+  case WORD_alloc: return undo_alloc(rewind, position);
   case WORD_free_requested: return undo_free_requested(rewind, position);
   case WORD_free_completed: return undo_free_completed(rewind, position);
   case WORD_segment_alloc:
-  case WORD_segment_map: return undo_growth(gpu, position);
+  case WORD_segment_map: rewind->changes++; return undo_growth(gpu, position);
   case WORD_segment_free:
-  case WORD_segment_unmap: return undo_release(gpu, position);
+  case WORD_segment_unmap: rewind->changes++; return undo_release(gpu, position);
   case WORD_oom: gpu->hindsight[position] = event->pool == ML_NO_POOL ? 0 : event->pool; break;
   default: break;
   }
@@ -191,7 +210,7 @@ static ml_status undo_all(rewinder *rewind) {
   }
   for (size_t i = 0; i < gpu->blocks.count; i++) {
     const ml_older_block *older = &gpu->blocks.items[i].block;
-    learn_from_request(gpu, older->address, older->requested);
+    learn_from_request(rewind, older->address, older->requested);
   }
   return ML_OK;
 }
