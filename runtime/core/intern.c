@@ -4,19 +4,13 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "core/hash.h"
 
 enum { FIRST_SLOT_COUNT = 16 };
 
-/* FNV-1a, folded because only its high bits depend on every bit of the text. */
-static uint64_t hash(const char *text) {
-  uint64_t value = UINT64_C(0xcbf29ce484222325);
-  for (; *text; text++) value = (value ^ (unsigned char)*text) * UINT64_C(0x100000001b3);
-  return value ^ value >> 32;
-}
-
 /* The slot that holds the text, or the empty one where it belongs. */
 static uint32_t *slot_for(const ml_interner *interner, const char *text) {
-  for (uint64_t probe = hash(text);; probe++) {
+  for (uint64_t probe = ml_hash_text(text);; probe++) {
     uint32_t *slot = &interner->slots[probe & (interner->slot_count - 1)];
     if (*slot == 0 || strcmp(interner->strings.items[*slot - 1], text) == 0) return slot;
   }

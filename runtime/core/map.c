@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "core/hash.h"
 
 enum { FIRST_SLOT_COUNT = 16 };
 
@@ -12,12 +13,11 @@ typedef struct ml_map_slot {
   uint32_t entry; /* The value plus one, so an empty slot is 0 and reads as ML_MAP_NONE. */
 } slot;
 
-/* Keys are often aligned addresses, and only a product's high bits depend on all of a key. */
-static size_t home_of(const ml_map *map, uint64_t key) {
-  return key * UINT64_C(0x9E3779B97F4A7C15) >> (64 - __builtin_ctzll(map->slot_count));
-}
-
 static size_t wrap(const ml_map *map, size_t position) { return position & (map->slot_count - 1); }
+
+static size_t home_of(const ml_map *map, uint64_t key) {
+  return wrap(map, ml_hash_add(ml_hash_secret, key));
+}
 
 /* The position that holds the key, or the empty one where it belongs. */
 static size_t position_of(const ml_map *map, uint64_t key) {
