@@ -93,12 +93,22 @@ while not gpu:try_alloc "1GiB" do gpu:free(table.remove(cached)) end
     assert.equal("1GiB", rows[4].params.size)
   end)
 
-  it("reports a parameter that no script declares", function()
-    for _, workloads in ipairs { "batch.lua", "[batch.lua, other.lua]" } do
-      local rows =
-        rows_of(2, "params: { bacth: 2 }\nworkloads: " .. workloads, { ["other.lua"] = "" })
-      assert.contains(rows[1].error.message, "did you mean 'batch'")
+  it("refuses a parameter that no script declares, after a row of each", function()
+    local files = { ["other.lua"] = 'assert(io.open("runs", "a")):write "x"' }
+    for _, workloads in ipairs { "batch.lua", "[job.trace, batch.lua, other.lua]" } do
+      for _, sets in ipairs { "{ bacth: [1, 2, 3] }", "[{ batch: [1, 2] }, { bacth: 3 }]" } do
+        local flags = "; echo $?; cat runs"
+        local result = sweep(("params: %s\nworkloads: %s"):format(sets, workloads), files, flags)
+        assert.matches("^2\nx?x?$", result.stdout)
+        assert.contains(result.stderr, "unknown parameter 'bacth'; did you mean 'batch'?")
+      end
     end
+  end)
+
+  it("takes a parameter that a script declares only for some value of another", function()
+    local body = "if ml.params { deep = false }.deep then ml.params { layers = 1 } end"
+    local grid = "workloads: deep.lua\nparams: [{ deep: false }, { deep: true, layers: 2 }]"
+    assert.equal(2, rows_of(0, grid, { ["deep.lua"] = script(body) })[2].params.layers)
   end)
 
   it("warns of parameters that have no script", function()

@@ -1,6 +1,7 @@
 -- `ml.sweep`: every point of a grid, as a row.
 local commands = require "memlab.trace.commands"
 local errors = require "memlab.errors"
+local foreign_params = require "memlab.analysis.sweep.parameters"
 local formats = require "memlab.analysis.sweep.formats"
 local jobs = require "memlab.analysis.job"
 local journals = require "memlab.analysis.sweep.journal"
@@ -12,7 +13,6 @@ local progress = require "memlab.progress"
 local runners = require "memlab.analysis.sweep.runner"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
-local warn = require "memlab.warnings"
 
 local internal = native.internal
 
@@ -52,44 +52,6 @@ local function checked_writer(path, source, grid)
   end
   outputs.check("sweep", path, inputs)
   return writer
-end
-
----For each of several scripts, the parameters that are not for it, as their first rows show. One
----that no script declares stays with them all, to be reported.
----@param grid memlab.Grid
----@param given memlab.SweepSettings
----@param runner memlab.SweepRunner
----@return table<memlab.GridWorkload, table<string, true>>
-local function foreign_params(grid, given, runner)
-  local names, probes, foreign = tables.copy(given.params or {}), {}, {}
-  for _, set in ipairs(grid.params) do
-    names = tables.copy(names, set)
-  end
-  for _, workload in ipairs(next(names) and grid.workloads or {}) do
-    probes[#probes + 1] = workload.is_script and points.of(grid, given, workload, {})[1] or nil
-  end
-  if next(names) and not probes[1] then
-    warn "the parameters have no effect, since no workload is a script"
-  end
-  if #probes < 2 then
-    return foreign
-  end
-
-  runner:run_scripts(probes)
-  for name in pairs(names) do
-    local strangers = {}
-    for _, probe in ipairs(probes) do
-      local declared = probe.figures.declared
-      strangers[#strangers + 1] = declared
-          and not tables.contains(declared, name)
-          and probe.workload
-        or nil
-    end
-    for _, workload in ipairs(#strangers < #probes and strangers or {}) do
-      foreign[workload] = tables.copy(foreign[workload] or {}, { [name] = true })
-    end
-  end
-  return foreign
 end
 
 ---@param grid memlab.Grid
