@@ -4,6 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/hash.h"
+
+/* So that a seed gives the same run each time. */
+int LLVMFuzzerInitialize(int *argc, char ***argv) {
+  (void)argc, (void)argv;
+  ml_hash_secret = 1;
+  return 0;
+}
+
 _Noreturn void fail(const char *file, int line, const char *what, const char *detail) {
   fprintf(stderr, "%s:%d: fault: %s\n%s\n", file, line, what, detail);
   abort();

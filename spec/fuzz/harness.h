@@ -4,7 +4,8 @@
 
 #include "memlab/memlab.h"
 
-/* NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name. */
+/* What libFuzzer calls. */
+int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 _Noreturn void fail(const char *file, int line, const char *what, const char *detail);
