@@ -7,6 +7,9 @@
 /* About what an op takes, which the collector cannot see. */
 enum { OPS_PER_KIB = 20 };
 
+/* A file can use one frame or stack any number of times, and Lua works on each use. */
+enum { LONGEST_FRAME_TEXT = 4096, MOST_FRAMES = 4096 };
+
 static int to_string(lua_State *L);
 
 static int collect(lua_State *L) {
@@ -179,10 +182,16 @@ static int get_event(lua_State *L) {
   return 2;
 }
 
+static void set_frame_text(lua_State *L, const char *key, const char *text) {
+  lua_pushlstring(L, text, strnlen(text, LONGEST_FRAME_TEXT));
+  lua_setfield(L, -2, key);
+}
+
 static void append_frame(const char *file, const char *function, uint64_t line, void *L) {
+  if (lua_objlen(L, -1) == MOST_FRAMES) return;
   lua_createtable(L, 0, 3);
-  mlua_set_text(L, "file", file);
-  mlua_set_text(L, "name", function);
+  set_frame_text(L, "file", file);
+  set_frame_text(L, "name", function);
   mlua_set_number(L, "line", line > UINT32_MAX ? 0 : (double)line); /* PyTorch's "unknown". */
   mlua_append(L);
 }

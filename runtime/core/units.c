@@ -7,6 +7,7 @@
 #include "core/array.h"
 #include "core/error.h"
 #include "core/names.h"
+#include "core/notation.h"
 #include "core/numbers.h"
 
 #define DIGITS "0123456789"
@@ -61,9 +62,23 @@ static const quantity sizes = {"size", "1.5GiB", "size unit", size_units, ML_COU
 static const quantity durations = {
     "duration", "5ms", "duration unit", duration_units, ML_COUNT_OF(duration_units), 4};
 
+bool ml_is_scientific(const char *text) {
+  const char *mark = text + strspn(text, DIGITS ".,");
+  if (mark == text || (*mark != 'E' && *mark != 'e')) return false;
+  return strspn(mark + 1 + (mark[1] == '+' || mark[1] == '-'), DIGITS) > 0;
+}
+
+static const char *likely_cause(const char *text) {
+  text += strspn(text, SPACES);
+  if (ml_is_scientific(text)) return " (an exponent may hide digits that a spreadsheet dropped)";
+  if (*text != ',' && text[strspn(text, DIGITS)] == ',')
+    return " (a comma could be a decimal mark or separate thousands)";
+  return "";
+}
+
 static ml_status fail_malformed(const quantity *kind, const char *text) {
-  return ml_fail(ML_INVALID_ARGUMENT, "'%s' is not a %s: write digits and a unit, such as %s", text,
-                 kind->name, kind->example);
+  return ml_fail(ML_INVALID_ARGUMENT, "'%s' is not a %s: write digits and a unit, such as %s%s",
+                 text, kind->name, kind->example, likely_cause(text));
 }
 
 static ml_status parse_unit(const quantity *kind, const char *text, const char *suffix,

@@ -97,6 +97,9 @@ TEST(the_legacy_stream_is_the_default_and_each_thread_has_its_own) {
   const uint16_t streams[] = {0, 1, 2, 1};
   for (size_t i = 0; i < COUNT_OF(streams); i++)
     assert_int_equal(trace->tracks.items[0].ops.items[i].stream, streams[i]);
+  assert_null(ml_trace_warning(trace, 0));
+  trace = load_text("Thread ID," UNTIMED "7,allocate,0x200,1,0x2\n");
+  assert_non_null(strstr(ml_trace_warning(trace, 0), ":2: stream 0x2 is each thread's own"));
 }
 
 /* A failure at each of the times, which spaces separate. */
@@ -151,6 +154,7 @@ TEST(the_name_of_the_file_gives_the_gpu) {
 TEST(a_value_that_is_lost_or_ambiguous_is_refused) {
   assert_refused(UNTIMED "allocate,0x100,1.23E+09,0\n", ":2: Size is '1.23E+09', which a spread");
   assert_refused(UNTIMED "allocate,0x100,1.000,0\n", ":2: Size is '1.000', but must be a whole");
+  assert_refused(UNTIMED "allocate,0x100,1.23E9,0\n", ":2: Size is '1.23E9', which a spread");
   assert_refused(UNTIMED "allocate,0x100,\"1,024\",0\n", ":2: Size is '1,024'");
   assert_refused(UNTIMED "allocate,0x100,-8,0\n", ":2: Size is '-8'");
   assert_refused(UNTIMED "allocate,0x100,,0\n", ":2: Size is empty");

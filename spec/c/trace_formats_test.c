@@ -158,6 +158,36 @@ TEST(a_layout_must_be_one_that_an_allocator_could_have) {
                  ":4: the 4096 bytes at 0x1000 still have a live block");
 }
 
+TEST(mapped_stretches_join_and_part) {
+#define JOINED                                                                                     \
+  "device 0 has_segments\nsegment_map 0x300 256 0\nsegment_map 0x100 256 0\n"                      \
+  "segment_map 0x200 256 0\n"
+#define PARTED JOINED "segment_unmap 0x180 256 0\n"
+  assert_int_equal(describe_text(JOINED "a 1 768 0 at=0x100\n").allocs, 1);
+  assert_int_equal(describe_text(PARTED "a 1 128 0 at=0x100\na 2 384 0 at=0x280\n").allocs, 2);
+  assert_refused(PARTED "a 1 129 0 at=0x100\n", ":6: the 129 bytes at 0x100 are not inside");
+  assert_refused(PARTED "a 1 8 0 at=0x27f\n", ":6: the 8 bytes at 0x27f are not inside");
+  assert_refused(JOINED "segment_unmap 0x100 8 0\na 1 8 0 at=0x100\n", ":6: the 8 bytes at 0x100");
+}
+
+TEST(a_rounded_number_is_named_for_what_it_is) {
+  assert_refused("a 1 1.07374e+09 0\n", ":1: BYTES must be a whole number");
+  assert_error_mentions("'1.07374e+09', which a spreadsheet or awk has probably rounded");
+}
+
+TEST(a_caller_sets_limits_of_its_own) {
+  ml_trace *trace = NULL;
+  write_text(INPUT, "e\ne\n");
+  assert_status(ml_trace_load_within(INPUT, &(ml_file_limits){.max_events = 1}, &trace),
+                ML_BAD_INPUT);
+  assert_error_mentions(":2: a trace can have only 1 events; --max-events raises that limit");
+
+  /* One whose struct ends before a field gets the default for it. */
+  assert_ok(ml_trace_load_within_sized(INPUT, &(ml_file_limits){.max_events = 1},
+                                       offsetof(ml_file_limits, max_events), &trace));
+  ml_trace_destroy(trace);
+}
+
 TEST(older_memory_is_in_order_and_does_not_overlap) {
 #define OLDER "device 0 has_segments\nolder_segment 0x1000 4096 0\n"
   assert_refused(SEGMENT "older_segment 0x8000 8 0\n", ":3: older segments come before any op");

@@ -65,6 +65,14 @@ TEST(what_is_not_a_size_is_refused_and_quoted) {
   assert_all_refused(ml_parse_size, too_large, COUNT_OF(too_large));
 }
 
+TEST(a_size_as_a_spreadsheet_writes_it_is_refused_with_the_cause) {
+  uint64_t value;
+  assert_status(ml_parse_size("1.23E+09", &value), ML_INVALID_ARGUMENT);
+  assert_error_mentions("digits that a spreadsheet dropped");
+  assert_status(ml_parse_size("1,5 GiB", &value), ML_INVALID_ARGUMENT);
+  assert_error_mentions("a comma could be a decimal mark or separate thousands");
+}
+
 TEST(a_mistyped_name_suggests_the_nearest) {
   uint64_t value;
   ml_dtype dtype;

@@ -118,6 +118,10 @@ describe("configuration", function()
     end)
   end
 
+  it("takes its keys in any letter case", function()
+    assert.equal(2 * GIB, settings("Capacity: 2GiB").capacity)
+  end)
+
   it("may be empty", function()
     assert.equal(80 * GIB, settings("").capacity)
     assert.equal(80 * GIB, settings("# nothing yet\n").capacity)
@@ -140,6 +144,11 @@ describe("configuration", function()
     { "devices:\n\ta: {}", "2: found a tab" },
     { "capacity:24GiB", "1: a configuration must be lines of `key: value`" },
     { "policy: direct\nlimit: 'open\n", "3: found unexpected end of stream" },
+    {
+      "limit:\194\1601G\npolicy: direct",
+      "2: mapping values are not allowed in this context; line 1 has a no-break space",
+    },
+    { "limit: 1G\nLimit: 2G", "2: 'limit' was already given on line 1" },
     { "limit: *nowhere", "1: found an alias with no anchor" },
     { "devices: &me\n  a: *me", "2: unknown key 'a'" },
     { "limit: 1G\n---\nlimit: 2G", "3: a second YAML document" },

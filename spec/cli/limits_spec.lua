@@ -1,13 +1,10 @@
 local api = require "spec.support.api"
-local build = require "spec.support.build"
+local caps = require "spec.support.caps"
 local ml = require "memlab"
 local shell = require "spec.support.shell"
 
 local THREE_EVENTS = "a 1 512 0\nf 1\ne\n"
 local RMM_HEADER = "Action,Pointer,Size,Stream\n"
-
--- A sanitizer needs more address space than any cap would leave it.
-local CAPS = build.is_sanitized and "ulimit -t 120; " or "ulimit -t 20; ulimit -v 1500000; "
 
 local function assert_refused(result, ...)
   assert.equal(2, result.status, result.stderr)
@@ -64,14 +61,14 @@ describe("limits on files", function()
   end)
 
   it("refuses a line that never ends, in little memory", function()
-    local result = shell.run(CAPS .. "(echo e; tr '\\0' '#' </dev/zero) | memlab info -")
+    local result = shell.run(caps .. "(echo e; tr '\\0' '#' </dev/zero) | memlab info -")
     assert_refused(result, "standard input:2: the line is longer than 16.00 MiB; --max-string")
   end)
 
   it("survives nesting that a raised limit lets in", function()
     local deep = { ["deep.yaml"] = ("- "):rep(20000), ["deep.json"] = ('{"a":'):rep(20000) }
     for _, command in ipairs { "sweep deep.yaml", "diff deep.json deep.json" } do
-      local result = shell.run(("%smemlab %s --max-nesting 1e9"):format(CAPS, command), deep)
+      local result = shell.run(("%smemlab %s --max-nesting 1e9"):format(caps, command), deep)
       assert_refused(result, "nested deeper than Lua can hold")
     end
   end)

@@ -6,7 +6,12 @@ local tables = require "memlab.tables"
 
 local internal = native.internal
 
+local NO_BREAK_SPACE = "\194\160"
 local PIECE_BYTES = 2 ^ 16
+
+---Aliases let a small file stand for a large one. Written out, a document may be so many times the
+---largest file.
+local WRITTEN_OUT_FACTOR, BYTES_OF_A_NODE = 64, 64
 
 local yaml = {}
 
@@ -28,6 +33,7 @@ end
 ---@class memlab.YamlReader
 ---@field path string
 ---@field noun string What the file holds, for messages.
+---@field bytes_read number
 local Reader = {}
 Reader.__index = Reader
 
@@ -35,7 +41,7 @@ Reader.__index = Reader
 ---@param noun string
 ---@return memlab.YamlReader
 function yaml.reader(path, noun)
-  return setmetatable({ path = path, noun = noun }, Reader)
+  return setmetatable({ path = path, noun = noun, bytes_read = 0 }, Reader)
 end
 
 ---@param node memlab.YamlNode
@@ -51,17 +57,30 @@ function Reader:fail(node, format, ...)
   errors.usage("%s: %s", self:origin(node), format:format(...))
 end
 
+---Counts a node each time that it is read.
+---@param node memlab.YamlNode
+---@param bytes number? What is made of it, beyond its own text.
+function Reader:charge(node, bytes)
+  self.bytes_read = self.bytes_read + BYTES_OF_A_NODE + #(node.text or "") + (bytes or 0)
+  local most = WRITTEN_OUT_FACTOR * limits.current.max_yaml
+  if self.bytes_read > most then
+    local shown, advice = native.api.format_size(most), limits.advice "max_yaml"
+    self:fail(node, "written out in full, a %s holds at most %s; %s", self.noun, shown, advice)
+  end
+end
+
 ---@param node memlab.YamlNode
 ---@param what string
 ---@return string
 function Reader:text(node, what)
+  self:charge(node)
   if node.kind ~= "scalar" then
     self:fail(node, "%s must be a single value, not a %s", what, node.kind)
   end
   return node.text
 end
 
----Calls `visit` on each entry of a mapping.
+---Calls `visit` on each entry of a mapping. A known key may be in any letter case.
 ---@param node memlab.YamlNode
 ---@param what string
 ---@param known_keys string[]?
@@ -74,6 +93,7 @@ function Reader:each_entry(node, what, known_keys, visit)
   for position = 1, #node, 2 do
     local key_node = node[position]
     local key = self:text(key_node, "a key")
+    key = known_keys and key:lower() or key
     if known_keys and not tables.contains(known_keys, key) then
       self:fail(key_node, "%s", internal.unknown("key", key, known_keys))
     elseif first_lines[key] then
@@ -106,12 +126,23 @@ function Reader:content()
   return table.concat(pieces)
 end
 
+---Text that is pasted from a page may have spaces that YAML takes for letters.
+---@param content string
+---@return string
+local function hidden_cause(content)
+  local position = content:find(NO_BREAK_SPACE, 1, true)
+  local line = position and select(2, content:sub(1, position):gsub("\n", "")) + 1
+  return line and ("; line %d has a no-break space, which is not a space to YAML"):format(line)
+    or ""
+end
+
 ---Reads the file's one document. That of an empty file is null.
 ---@return memlab.YamlNode
 function Reader:root()
-  local documents, problem, line = internal.parse_yaml(self:content(), limits.current)
+  local content = self:content()
+  local documents, problem, line = internal.parse_yaml(content, limits.current)
   if not documents then
-    errors.usage("%s:%d: %s", self.path, line, problem)
+    errors.usage("%s:%d: %s%s", self.path, line, problem, hidden_cause(content))
   end ---@cast documents memlab.YamlNode[]
   for position = 2, #documents do
     if not yaml.is_null(documents[position]) then

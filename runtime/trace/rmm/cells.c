@@ -1,12 +1,13 @@
 #include "trace/rmm/cells.h"
 
 #include "core/error.h"
+#include "core/notation.h"
 
 #define EARLIEST_UNIX_NS UINT64_C(1000000000000000000) /* In 2001. */
 
 static ml_status refuse(ml_span cell, const char *column, const char *expected) {
   if (ml_span_is_empty(cell)) return ml_fail(ML_BAD_INPUT, "%s is empty", column);
-  if (ml_span_contains(cell, "E+") || ml_span_contains(cell, "e+"))
+  if (ml_is_scientific(ml_excerpt_of(cell).text))
     return ml_fail(ML_BAD_INPUT,
                    "%s is '%s', which a spreadsheet has probably rounded; "
                    "use the log as RMM wrote it",

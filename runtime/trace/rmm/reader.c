@@ -17,12 +17,13 @@ enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 }; /* CUDA's two reserved handle
 #define LONGEST_DELAY (60 * ML_RMM_SECOND)
 
 /* What does not stop the reading. Each kind makes one warning, however many rows have it. */
-typedef enum oddity { STILL_LIVE, OTHER_SIZE, CLOCK_SET_BACK, ODDITIES } oddity;
+typedef enum oddity { STILL_LIVE, OTHER_SIZE, CLOCK_SET_BACK, NO_THREAD, ODDITIES } oddity;
 
 static const char *const oddity_texts[ODDITIES] = {
     [STILL_LIVE] = "the pointer is allocated while still live, so a free is assumed before it",
     [OTHER_SIZE] = "the free's size is not its allocation's, which is the one used",
     [CLOCK_SET_BACK] = "the time goes back by over a minute, but rows are taken in file order",
+    [NO_THREAD] = "stream 0x2 is each thread's own, but with no column Thread it is taken as one",
 };
 
 typedef struct reader {
@@ -77,12 +78,16 @@ static ml_status read_time(reader *r) {
 }
 
 /* As RMM's pool tells streams apart. Real handles are aligned, so a thread's own is like none. */
-static ml_status read_handle(const ml_rmm_table *table, uint64_t *handle) {
+static ml_status read_handle(reader *r, uint64_t *handle) {
+  const ml_rmm_table *table = &r->table;
   ML_TRY(ml_rmm_read_stream(ml_rmm_cell(table, ML_RMM_STREAM), handle));
   if (*handle == LEGACY_STREAM) *handle = 0;
-  if (*handle != PER_THREAD_STREAM || !ml_rmm_has_column(table, ML_RMM_THREAD)) return ML_OK;
+  if (*handle != PER_THREAD_STREAM) return ML_OK;
   uint64_t thread = 0;
-  ML_TRY(ml_rmm_read_whole_number(ml_rmm_cell(table, ML_RMM_THREAD), "Thread", &thread));
+  if (!ml_rmm_has_column(table, ML_RMM_THREAD))
+    note(r, NO_THREAD);
+  else
+    ML_TRY(ml_rmm_read_whole_number(ml_rmm_cell(table, ML_RMM_THREAD), "Thread", &thread));
   *handle |= thread << 4;
   return ML_OK;
 }
@@ -153,7 +158,7 @@ static ml_status read_row(reader *r, ml_op_kind kind) {
   if (kind != ML_OP_FAILED_ALLOC)
     ML_TRY(ml_rmm_read_pointer(ml_rmm_cell(table, ML_RMM_POINTER), &row.address));
   ML_TRY(ml_rmm_read_whole_number(ml_rmm_cell(table, ML_RMM_SIZE), "Size", &row.size));
-  ML_TRY(read_handle(table, &handle));
+  ML_TRY(read_handle(r, &handle));
   ML_TRY(number_stream(r, handle, &row.stream));
   row.time_ns = r->elapsed_ns;
   r->track->has_events = true;

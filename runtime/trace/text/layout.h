@@ -8,9 +8,9 @@
 #include "trace/trace.h"
 
 typedef struct ml_layout_check {
-  ml_intervals held;
-  void *segments, *blocks; /* Search trees. Expandable stretches are only in `held`. */
-  uint64_t older_blocks_end;
+  /* Search trees of intervals. Those in `held` never touch, and include expandable stretches. */
+  void *held, *segments, *blocks;
+  uint64_t older_segments_end, older_blocks_end;
 } ml_layout_check;
 
 /* Each of these comes before the track is given the same thing. */

@@ -9,6 +9,9 @@
 #include "trace/lines.h"
 #include "trace/text/values.h"
 
+/* A replay tries a recording's options one by one, each after all those before it. */
+enum { LONGEST_OPTIONS = 8192 };
+
 /* How far a file is between the two comments that memlab writes around it. */
 typedef enum bracket { UNOPENED, OPENED, CLOSED } bracket;
 
@@ -66,6 +69,8 @@ static ml_status read_device(reader *r) {
   }
   ML_TRY(ml_trace_intern_text(r->values.trace, ML_TEXT_POLICY, &line.track.policy));
   ML_TRY(ml_read_attributes(&r->values, &line));
+  if (strlen(ml_trace_text(r->values.trace, line.track.options)) > LONGEST_OPTIONS)
+    return ml_fail(ML_BAD_INPUT, "options can have only %d characters", LONGEST_OPTIONS);
   return add_device(r, line);
 }
 

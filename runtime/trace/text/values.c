@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/error.h"
+#include "core/notation.h"
 
 static bool is_at_word_end(ml_span rest) {
   return ml_span_is_empty(rest) || ml_is_blank(*rest.start);
@@ -11,8 +12,11 @@ static bool is_at_word_end(ml_span rest) {
 
 static ml_status fail_on_number(ml_span rest, const char *name, uint64_t highest) {
   if (is_at_word_end(rest)) return ml_fail(ML_BAD_INPUT, "%s has no value", name);
-  return ml_fail(ML_BAD_INPUT, "%s must be a whole number from 0 to %" PRIu64 ", not '%s'", name,
-                 highest, ml_excerpt_of(ml_span_take_word(&rest)).text);
+  ml_excerpt word = ml_excerpt_of(ml_span_take_word(&rest));
+  return ml_fail(ML_BAD_INPUT, "%s must be a whole number from 0 to %" PRIu64 ", not '%s'%s", name,
+                 highest, word.text,
+                 ml_is_scientific(word.text) ? ", which a spreadsheet or awk has probably rounded"
+                                             : "");
 }
 
 static inline ml_status read_number(ml_span *rest, const char *name, uint64_t highest,

@@ -1,15 +1,12 @@
 -- The forms that an axis of a grid may take: one value, a list, or mappings of lists.
 local limits = require "memlab.limits"
-local native = require "memlab.native"
 local number_as_text = require("memlab.text").number
 local tables = require "memlab.tables"
 local yaml = require "memlab.yaml"
 
 local axes = {}
 
----Aliases and combinations let a small file stand for a large one. Written out, a grid may be
----so many times the largest file.
-local WRITTEN_OUT_FACTOR, BYTES_OF_A_NODE, BYTES_OF_A_CHOICE = 64, 64, 8
+local BYTES_OF_A_CHOICE = 8
 
 ---The nodes that the same grid would have as YAML. An empty table is a mapping.
 ---@param value any
@@ -37,7 +34,6 @@ end
 ---@class memlab.AxisReader
 ---@field yaml memlab.YamlReader
 ---@field folder string The grid's with its slash, or empty for the working folder.
----@field bytes_read integer
 local Reader = {}
 Reader.__index = Reader
 
@@ -48,7 +44,7 @@ function axes.open(source)
   local reader = yaml.reader(type(source) == "string" and source or "grid", "grid")
   local root = type(source) == "string" and reader:root() or node_of(source, "grid", {})
   local folder = reader.path:match "^.*/" or ""
-  return setmetatable({ yaml = reader, folder = folder, bytes_read = 0 }, Reader), root
+  return setmetatable({ yaml = reader, folder = folder }, Reader), root
 end
 
 ---Where a file is that the grid names. It is never standard input.
@@ -73,22 +69,11 @@ function Reader:fields(node, what, meanings)
   return fields
 end
 
----@param node memlab.YamlNode
-function Reader:charge(node)
-  self.bytes_read = self.bytes_read + BYTES_OF_A_NODE + #(node.text or "")
-  local most = WRITTEN_OUT_FACTOR * limits.current.max_yaml
-  if self.bytes_read > most then
-    local shown, advice = native.api.format_size(most), limits.advice "max_yaml"
-    self.yaml:fail(node, "written out in full, a grid holds at most %s; %s", shown, advice)
-  end
-end
-
 ---Nil for null.
 ---@param node memlab.YamlNode
 ---@param what string
 ---@return string?
 function Reader:text(node, what)
-  self:charge(node)
   local text = self.yaml:text(node, what)
   if text:find "%z" then
     self.yaml:fail(node, "%s contains a NUL byte", what)
@@ -116,7 +101,7 @@ end
 ---@param what string
 ---@return memlab.YamlNode[]
 function Reader:items(node, what)
-  self:charge(node)
+  self.yaml:charge(node)
   if node.kind == "list" and not node[1] then
     self.yaml:fail(node, "%s is an empty list, which leaves nothing to run", what)
   end
@@ -176,19 +161,21 @@ end
 ---@param what string
 ---@return memlab.Assignment[][]
 function Reader:combinations(node, what)
-  local lists, count = {}, 1
+  local lists, count, bytes_of_each = {}, 1, 0
   self.yaml:each_entry(node, what, nil, function(name, values)
-    local list, refuse_duplicate = {}, self:duplicate_check()
+    local list, refuse_duplicate, bytes = {}, self:duplicate_check(), 0
     for position, item in ipairs(self:items(values, name)) do
       local text = self:joined(item, name)
+      self.yaml:charge(item, #name)
+      bytes = bytes + BYTES_OF_A_CHOICE + #name + #(text or "")
       refuse_duplicate(item, text or false, ("%s '%s'"):format(name, text or "null"))
       list[position] = { name = name, text = text }
     end
     lists[#lists + 1], count = list, count * #list
+    bytes_of_each = bytes_of_each + bytes / #list
     self:check_count(values, count)
   end)
-  self.bytes_read = self.bytes_read + count * #lists * BYTES_OF_A_CHOICE
-  self:charge(node)
+  self.yaml:charge(node, count * bytes_of_each)
   return axes.product(lists)
 end
 

@@ -50,17 +50,27 @@ local LARGEST_CAPACITY = native.max_capacity
 ---@field values table<string, memlab.GridValue[]> For gpu, capacity, limit, overhead and fraction.
 
 ---The files that a name stands for. One that stands for none is kept, to fail in its own rows.
+---Matches are counted a folder at a time, since those of `*/../*/../*` multiply.
 ---@param reader memlab.AxisReader
+---@param node memlab.YamlNode
 ---@param name string
 ---@return string[]
-local function expand(reader, name)
+local function expand(reader, node, name)
   if not name:find "[*?[]" or internal.file_stamp(reader:locate(name)) then
     return { name }
   end
   local folder = name:find "^/" and "" or reader.folder
-  local names = internal.find_files(sources.literal(folder) .. name)
-  for position, path in ipairs(names) do
-    names[position] = path:sub(#folder + 1)
+  local names = { "" }
+  for step in name:gmatch "[^*?[]*[^/]*/?" do
+    local longer = {}
+    for _, start in ipairs(step ~= "" and names or {}) do
+      reader.yaml:charge(node)
+      for _, path in ipairs(internal.find_files(sources.literal(folder .. start) .. step)) do
+        reader.yaml:charge(node, #path)
+        longer[#longer + 1] = path:sub(#folder + 1)
+      end
+    end
+    names = step ~= "" and longer or names
   end
   return names[1] and names or { name }
 end
@@ -75,7 +85,7 @@ local function read_workloads(reader, node)
     if written == "" then
       reader.yaml:fail(item, "a workload needs the path of a recording or a script")
     end
-    for _, name in ipairs(expand(reader, written)) do
+    for _, name in ipairs(expand(reader, item, written)) do
       refuse_duplicate(item, (name:gsub("^%./", "")), ("the workload '%s'"):format(name))
       workloads[#workloads + 1] =
         { name = name, path = reader:locate(name), is_script = scripts.is_script(name) }
@@ -182,6 +192,21 @@ local function most_points(grid, policies, shared)
   return runs * pairings
 end
 
+---The most text that one row repeats.
+---@param grid memlab.Grid
+---@return integer
+local function bytes_of_a_row(grid)
+  local bytes = 0
+  for _, axis in ipairs { grid.workloads, grid.params, grid.pools } do
+    local longest = 0
+    for _, entry in ipairs(axis) do
+      longest = math.max(longest, #json.encode(entry))
+    end
+    bytes = bytes + longest
+  end
+  return bytes
+end
+
 ---What the policy may be where the grid names none. A recording's is not known until it is read.
 ---@param workloads memlab.GridWorkload[]
 ---@param inherited memlab.Settings
@@ -210,7 +235,9 @@ return function(source, inherited)
     values = read_plain_axes(reader, fields, inherited),
   }
   local policies, shared = pools.read(reader, fields.policy, fields.options, inherited)
-  reader:check_count(root, most_points(grid, policies, shared))
+  local count = most_points(grid, policies, shared)
+  reader:check_count(root, count)
   grid.pools = pools.pair(reader, policies, shared, unnamed_policies(grid.workloads, inherited))
+  reader.yaml:charge(root, count * bytes_of_a_row(grid))
   return grid
 end
