@@ -22,5 +22,6 @@ end
 local script = memlab:get_bash_complete()
 script = script:gsub('opts="%$opts ', 'opts="') -- A command does not take `memlab`'s own options.
 script = script:gsub("COMP_WORDS%[@%]", "%0:0:COMP_CWORD") -- Nor is it chosen until it is complete.
-assert(io.output(arg[1]):write(script))
-assert(io.close())
+local file = assert(io.open(arg[1], "w"))
+assert(file:write(script))
+assert(file:close())
