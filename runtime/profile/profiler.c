@@ -136,10 +136,14 @@ ml_status ml_profiler_record_timed(ml_profiler *profiler, const ml_op_event *eve
   return status;
 }
 
+ml_status ml_profiler_add(ml_profiler *profiler, const ml_op_event *event) {
+  return ml_finish("record", record(profiler, event));
+}
+
 ml_status ml_profiler_record_sized(ml_profiler *profiler, const ml_op_event *event, size_t size) {
   ml_op_event copy;
   ml_copy_sized(&copy, sizeof copy, event, size);
-  return ml_finish("record", record(profiler, &copy));
+  return ml_profiler_add(profiler, &copy);
 }
 
 static ml_status visit_events(ml_profiler *profiler, ml_op_event_visitor *visit, void *context) {

@@ -4,6 +4,7 @@
 
 #include "core/bank.h"
 #include "core/error.h"
+#include "core/inlining.h"
 #include "pool/device/observer.h"
 #include "profile/profiler.h"
 
@@ -27,9 +28,17 @@ typedef struct __attribute__((may_alias)) open_scope {
 _Static_assert(sizeof(open_scope) <= sizeof(((ml_scope *)0)->storage), "ml_scope is too small");
 
 __thread ml_profiler *ml_thread_profiler;
-static _Thread_local open_scope *innermost;
-static _Thread_local int64_t
-    thread_id; /* Asking the kernel each time would double a scope's cost. */
+
+typedef struct thread_state {
+  open_scope *innermost;
+  int64_t id; /* Asking the kernel each time would double a scope's cost. */
+} thread_state;
+
+/* In a shared library each mention of a thread's variable is a call, so one call finds them all. */
+ML_SELDOM static thread_state *this_thread(void) {
+  static _Thread_local thread_state state;
+  return &state;
+}
 
 void ml_set_current_profiler(ml_profiler *profiler) { ml_thread_profiler = profiler; }
 
@@ -37,9 +46,7 @@ ml_profiler *ml_current_profiler(void) { return ml_thread_profiler; }
 
 static open_scope *state_of(ml_scope *scope) { return (open_scope *)scope->storage; }
 
-static ml_status start_timer(open_scope *self) {
-  const ml_timer_ops *timers = atomic_load(&ml_slot_of(self->event.device)->ops)->timers;
-  if (!timers) return ML_OK;
+ML_SELDOM static ml_status start_timer(open_scope *self, const ml_timer_ops *timers) {
   ML_RETURN_LOCKED("scope_open", self->event.device, slot,
                    timers->start(slot->pool->backend, &self->timer));
 }
@@ -50,12 +57,12 @@ static ml_status stop_timer(const open_scope *self) {
 }
 
 /* The event is recorded even if its device time is lost. */
-static ml_status record_timed(const open_scope *self) {
+ML_SELDOM static ml_status record_timed(const open_scope *self) {
   ml_status status = stop_timer(self);
   if (status == ML_OK) return ml_profiler_record_timed(self->sink, &self->event, self->timer);
   if (status == ML_INVALID_DEVICE) status = ML_OK;
   ML_FINALLY(status, ml_timer_destroy(self->timer));
-  ML_FINALLY(status, ml_profiler_record(self->sink, &self->event));
+  ML_FINALLY(status, ml_profiler_add(self->sink, &self->event));
   return status;
 }
 
@@ -96,50 +103,63 @@ static void measure_device(open_scope *self, uint64_t now) {
         (int64_t)(ml_device_idle_time(self->event.device, now) - self->idle_at_opening);
 }
 
-static ml_status start_event(open_scope *self, const char *name, ml_device device, ml_dtype dtype,
-                             const int64_t *shape, size_t rank) {
+static ml_status watch_device(open_scope *self) {
+  ML_TRY(watch_memory(self));
+  const ml_timer_ops *timers = atomic_load(&ml_slot_of(self->event.device)->ops)->timers;
+  ml_status status = timers ? start_timer(self, timers) : ML_OK;
+  if (status != ML_OK) stop_watching(self);
+  return status;
+}
+
+static ml_status start_event(open_scope *self, thread_state *thread, const char *name,
+                             ml_device device, ml_dtype dtype, const int64_t *shape, size_t rank) {
   ML_TRY(ml_require(name));
   if (rank > 0) ML_TRY(ml_require(shape));
-  if (!thread_id) thread_id = gettid();
+  if (!thread->id) thread->id = gettid();
   self->event = (ml_op_event){.name = name,
                               .shape = shape,
                               .rank = rank,
                               .device = device,
                               .dtype = dtype,
-                              .thread = thread_id,
+                              .thread = thread->id,
                               .depth = self->event.depth};
   self->timer = NULL;
-  if (device != ML_NO_DEVICE) ML_TRY(watch_memory(self));
-  ml_status status = self->bank ? start_timer(self) : ML_OK;
-  if (status != ML_OK) stop_watching(self);
+  if (device != ML_NO_DEVICE) ML_TRY(watch_device(self));
 
   uint64_t now = ml_real_now();
   self->event.start_ns = (int64_t)now;
   if (self->bank) self->idle_at_opening = ml_device_idle_time(device, now);
-  return status;
-}
-
-static ml_status enter(ml_scope *scope, size_t frames_outside, const char *name, ml_device device,
-                       ml_dtype dtype, const int64_t *shape, size_t rank) {
-  open_scope *self = state_of(scope);
-  self->outer = innermost;
-  self->frames_outside = frames_outside;
-  self->sink = ml_profiler_is_active(ml_thread_profiler) ? ml_thread_profiler : NULL;
-  self->bank = NULL;
-  self->event.depth = innermost ? innermost->event.depth + 1 : 0;
-  if (self->sink) ML_TRY(start_event(self, name, device, dtype, shape, rank));
-  scope->flops = 0;
-  scope->needs_closing = true;
-  innermost = self;
-  if (frames_outside != NO_FRAME) ML_NOTIFY(scope, name);
   return ML_OK;
 }
 
-ml_status ml_scope_begin(ml_scope *scope, const char *name, ml_device device, ml_dtype dtype,
-                         const int64_t *shape, size_t rank) {
+static ml_profiler *active_profiler(void) {
+  ml_profiler *profiler = ml_thread_profiler;
+  return ml_profiler_is_active(profiler) ? profiler : NULL;
+}
+
+/* The caller has set the scope's sink and frame. */
+static ml_status enter(ml_scope *scope, const char *name, ml_device device, ml_dtype dtype,
+                       const int64_t *shape, size_t rank) {
+  open_scope *self = state_of(scope);
+  thread_state *thread = this_thread();
+  self->outer = thread->innermost;
+  self->bank = NULL;
+  self->event.depth = self->outer ? self->outer->event.depth + 1 : 0;
+  if (self->sink) ML_TRY(start_event(self, thread, name, device, dtype, shape, rank));
+  scope->flops = 0;
+  scope->needs_closing = true;
+  thread->innermost = self;
+  return ML_OK;
+}
+
+ML_HOT_PATH ml_status ml_scope_begin(ml_scope *scope, const char *name, ml_device device,
+                                     ml_dtype dtype, const int64_t *shape, size_t rank) {
   ML_TRY(ml_finish("scope_open", ml_require(scope)));
-  if (!ml_profiler_is_active(ml_thread_profiler)) return ML_OK;
-  return ml_finish("scope_open", enter(scope, NO_FRAME, name, device, dtype, shape, rank));
+  ml_profiler *sink = active_profiler();
+  if (!sink) return ML_OK;
+  state_of(scope)->sink = sink;
+  state_of(scope)->frames_outside = NO_FRAME;
+  return ml_finish("scope_open", enter(scope, name, device, dtype, shape, rank));
 }
 
 static ml_status open_full(ml_scope *scope, const char *name, ml_device device, ml_dtype dtype,
@@ -148,8 +168,13 @@ static ml_status open_full(ml_scope *scope, const char *name, ml_device device, 
   scope->needs_closing = false;
   size_t frames_outside = ml_error_context_depth();
   ML_TRY(ml_error_context_push(name));
-  ml_status status = enter(scope, frames_outside, name, device, dtype, shape, rank);
-  if (status != ML_OK) ml_error_context_unwind(frames_outside);
+  state_of(scope)->sink = active_profiler();
+  state_of(scope)->frames_outside = frames_outside;
+  ml_status status = enter(scope, name, device, dtype, shape, rank);
+  if (status == ML_OK)
+    ML_NOTIFY(scope, name);
+  else
+    ml_error_context_unwind(frames_outside);
   return status;
 }
 
@@ -158,10 +183,11 @@ ml_status ml_scope_open_full(ml_scope *scope, const char *name, ml_device device
   return ml_finish("scope_open", open_full(scope, name, device, dtype, shape, rank));
 }
 
-ml_status ml_scope_end(ml_scope *scope) {
+ML_HOT_PATH ml_status ml_scope_end(ml_scope *scope) {
   ML_TRY(ml_finish("scope_close", ml_require(scope)));
   open_scope *self = state_of(scope);
-  if (self != innermost)
+  thread_state *thread = this_thread();
+  if (self != thread->innermost)
     return ml_finish("scope_close", ml_fail(ML_OUT_OF_ORDER, "the scope is not the innermost one "
                                                              "open on this thread, or is a copy"));
   ml_status status = ML_OK;
@@ -171,13 +197,13 @@ ml_status ml_scope_end(ml_scope *scope) {
     self->event.flops = scope->flops;
     if (self->bank) measure_device(self, now);
     status = self->timer ? ml_finish("scope_close", record_timed(self))
-                         : ml_profiler_record(self->sink, &self->event);
+                         : ml_profiler_add(self->sink, &self->event);
   }
   if (self->frames_outside != NO_FRAME) {
     ml_error_context_unwind(self->frames_outside);
     ML_NOTIFY(scope, NULL);
   }
-  innermost = self->outer;
+  thread->innermost = self->outer;
   scope->needs_closing = false;
   return status;
 }
