@@ -1,6 +1,8 @@
 #include "core/pages.h"
 
 #include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -8,6 +10,9 @@
 #include "core/numbers.h"
 
 #define HUGE_PAGE (2 * ML_MIB)
+
+/* Less comes from the heap: system calls and fresh pages were a fifth of a short replay. */
+#define LEAST_MAPPED (256 * ML_KIB)
 
 /* Maps more than is needed, and gives back both ends. */
 static char *map_aligned(size_t bytes, size_t alignment, size_t page) {
@@ -21,13 +26,19 @@ static char *map_aligned(size_t bytes, size_t alignment, size_t page) {
   return mapped + head;
 }
 
+static bool is_mapped(size_t bytes) { return bytes >= LEAST_MAPPED; }
+
 ml_status ml_pages_grow(ml_pages *pages, size_t bytes) {
   size_t page = (size_t)sysconf(_SC_PAGESIZE);
   bytes = ml_round_up(bytes, page);
-  char *start = map_aligned(bytes, bytes >= HUGE_PAGE ? HUGE_PAGE : page, page);
+  char *start = is_mapped(bytes) ? map_aligned(bytes, bytes >= HUGE_PAGE ? HUGE_PAGE : page, page)
+                                 : aligned_alloc(ML_CACHE_LINE, bytes);
   if (!start) return ml_fail_no_host_memory();
-  if (pages->start &&
-      mremap(pages->start, pages->bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) != start) {
+  if (!is_mapped(pages->bytes)) {
+    if (pages->start) memcpy(start, pages->start, pages->bytes);
+    free(pages->start);
+  } else if (mremap(pages->start, pages->bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) !=
+             start) {
     munmap(start, bytes);
     return ml_fail_no_host_memory();
   }
@@ -37,7 +48,10 @@ ml_status ml_pages_grow(ml_pages *pages, size_t bytes) {
 }
 
 void ml_pages_release(ml_pages *pages) {
-  if (pages->start) munmap(pages->start, pages->bytes);
+  if (is_mapped(pages->bytes))
+    munmap(pages->start, pages->bytes);
+  else
+    free(pages->start);
 }
 
 /* It covers every page of the block, since realloc must copy one whose pages differ in advice. */
