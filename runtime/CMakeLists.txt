@@ -15,6 +15,8 @@ endif()
 # The executable, tests and benchmarks link these objects, and may use the internal headers.
 add_library(memlab_runtime OBJECT ${sources})
 target_include_directories(memlab_runtime PUBLIC include .)
+# Vectors made of neighbouring fields wait for the separate stores that last wrote those.
+target_compile_options(memlab_runtime PRIVATE -fno-tree-slp-vectorize)
 target_link_libraries(memlab_runtime PUBLIC Threads::Threads PkgConfig::yajl PkgConfig::zlib
                       ${CSV_LIBRARY} ${UNISTRING_LIBRARY} m ${CMAKE_DL_LIBS})
 

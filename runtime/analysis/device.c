@@ -37,19 +37,34 @@ static bool is_vacant(const ml_replay_device *self, uint64_t address, uint64_t b
   return !ml_intervals_find(&self->taken, address, &alike) && alike.end == address + bytes;
 }
 
+/* Null before the first. */
+static const ml_op *current_op(const ml_replay_device *self) {
+  return self->ticket ? &self->track->ops.items[self->ticket - 1] : NULL;
+}
+
 /* A whole segment must have its recorded size. A range starts where its first pages were mapped. */
+static bool can_follow(const ml_replay_device *self, const ml_op *op, ml_op_kind kind,
+                       uint64_t bytes) {
+  return op->kind == kind && (kind == ML_OP_SEGMENT_MAP || op->size == bytes) &&
+         is_vacant(self, op->address, op->size);
+}
+
+/* The allocator's ops come just before the request that caused them. */
 static uint64_t recorded_address(const ml_replay_device *self, ml_op_kind kind, uint64_t bytes) {
-  for (const ml_op *op = self->recorded; op < self->recorded_end; op++)
-    if (op->kind == kind && (kind == ML_OP_SEGMENT_MAP || op->size == bytes) &&
-        is_vacant(self, op->address, op->size))
-      return op->address;
+  if (self->dictated)
+    return can_follow(self, self->dictated, kind, bytes) ? self->dictated->address : 0;
+  const ml_op *request = current_op(self), *op = request;
+  if (!request) return 0;
+  while (op > self->track->ops.items && (ml_is_allocators_op(op - 1) || ml_is_aside(op - 1))) op--;
+  for (; op < request; op++)
+    if (can_follow(self, op, kind, bytes)) return op->address;
   return 0;
 }
 
 /* A request that fails may leave a range with no pages, and so with no recorded address. That shows
  * when a later request of its kind is given pages outside every other range. */
 static uint64_t address_shown_later(ml_replay_device *self) {
-  const ml_op *request = self->request;
+  const ml_op *request = current_op(self);
   if (!request || request->kind != ML_OP_FAILED_ALLOC || self->searches++ >= MOST_SEARCHES)
     return 0;
   const ml_op *ops = self->track->ops.items;

@@ -25,10 +25,9 @@ typedef struct ml_replay_device {
   uint64_t least_shortfall; /* Of any refusal, or UINT64_MAX. */
 
   /* Ties go to the lower address, so a replay is exact only with the real driver's addresses. While
-   * it follows them, a segment goes where one of the current op's `recorded` ones did, if it can.
-   */
+   * it follows them, a segment goes where one that the current op caused did, if it can. */
   bool follows_recording;
-  const ml_op *request, *recorded, *recorded_end;
+  const ml_op *dictated; /* In place of those, while a layout is restored. */
   const ml_track *track;
   ml_intervals taken, ranges;
   unsigned searches; /* For ranges whose first pages are mapped later. */

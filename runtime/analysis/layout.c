@@ -6,12 +6,6 @@
 #include "pool/expandable.h"
 #include "pool/policy/pytorch/stats.h"
 
-/* Makes the device's next segment or range start at an address. */
-static void dictate(ml_replay *self, const ml_op *placement) {
-  self->device.recorded = placement;
-  self->device.recorded_end = placement ? placement + 1 : NULL;
-}
-
 static bool is_alike(const ml_older_segment *a, const ml_older_segment *b) {
   return a->is_expandable && b->is_expandable && a->stream == b->stream && a->pool == b->pool &&
          a->is_large == b->is_large;
@@ -81,7 +75,7 @@ static ml_status restore_stretch(ml_replay *self, uint32_t arena, const ml_older
       start = stretch->address;
     span = ml_max(span, ml_round_up_to_multiple(stretch->address + stretch->size - start, page));
     ml_op placement = {.kind = ML_OP_SEGMENT_MAP, .address = start, .size = 1};
-    dictate(self, &placement);
+    self->device.dictated = &placement;
     ML_TRY(ml_expandable_reserve(pool, arena, page, span, &hole));
   }
   uint64_t offset = stretch->address - ml_pool_record(pool, hole)->address;
@@ -98,7 +92,7 @@ static ml_status restore_segment(ml_replay *self, const ml_older_segment *segmen
 
   ml_op placement = {
       .kind = ML_OP_SEGMENT_ALLOC, .address = segment->address, .size = segment->size};
-  dictate(self, &placement);
+  self->device.dictated = &placement;
   ML_TRY(ml_pool_reserve_records(self->pool));
   ML_TRY(ml_cache_grow(self->pool, arena, segment->size, block));
   ml_cache_put(self->pool, *block);
@@ -161,7 +155,7 @@ static ml_status restore(ml_replay *self) {
 
 ml_status ml_replay_restore_layout(ml_replay *self) {
   ml_status status = restore(self);
-  dictate(self, NULL);
+  self->device.dictated = NULL;
   self->device.allocs = self->device.log.count = 0;
   ml_torch_recount(self->pool);
   return status == ML_BAD_INPUT ? ml_fail(status, "the starting blocks do not lie in the segments")

@@ -42,7 +42,7 @@ static ml_status allocate(ml_replay *self, const ml_op *op, ml_step *step) {
   uint64_t refusals = self->device.refusals;
   ml_status status = op->kind == ML_OP_ADOPT || op->is_adoption
                          ? ml_pool_adopt(self->pool, ML_NO_FILE, request, &block)
-                         : ml_pool_alloc(self->pool, request, &block);
+                         : ml_pool_alloc(self->pool, &request, &block);
   self->summary.retries += self->device.refusals > refusals;
   if (status == ML_OUT_OF_MEMORY) {
     if (self->summary.ooms++ == 0) self->summary.first_failure = step->op;
@@ -84,7 +84,7 @@ static ml_status free_block(ml_replay *self, const ml_op *op, ml_step *step) {
 }
 
 /* A request that failed in the recording has no later ops, so its block is freed at once. */
-static ml_status free_unclaimed(ml_replay *self) {
+ML_SELDOM static ml_status free_unclaimed(ml_replay *self) {
   ml_index block = self->unclaimed;
   self->unclaimed = ML_NONE;
   return block ? give_back(self->pool, block) : ML_OK;
@@ -112,13 +112,11 @@ void ml_replay_look_ahead(ml_replay *self) {
   self->next_completion = next;
 }
 
-static ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
+static ml_status play_other(ml_replay *self, const ml_op *op, ml_step *step) {
   uint64_t released;
   switch (op->kind) {
-  case ML_OP_ALLOC:
   case ML_OP_FAILED_ALLOC:
   case ML_OP_ADOPT: return allocate(self, op, step);
-  case ML_OP_FREE: return free_block(self, op, step);
   case ML_OP_RECORD_STREAM: return record_stream(self, op, step);
   case ML_OP_EMPTY_CACHE: return ml_pool_release_cached(self->pool, &released);
   case ML_OP_LAUNCH: queue_of(self, op)->launched = self->device.ticket; break;
@@ -133,40 +131,51 @@ static ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
   return ML_OK;
 }
 
+/* The op must be one of the program's. The two common kinds skip the switch, whose jump is hard to
+ * predict. */
+static ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
+  ml_pool_begin_event(self->pool, step->op + 1);
+  if (self->unclaimed) ML_TRY(free_unclaimed(self));
+  self->device.ticket = self->next_op = step->op + 1;
+  self->summary.ops++;
+  if (op->kind == ML_OP_ALLOC) return allocate(self, op, step);
+  if (op->kind == ML_OP_FREE) return free_block(self, op, step);
+  return play_other(self, op, step);
+}
+
 ML_SELDOM static ml_status checkpoint(size_t position, size_t end) {
   ml_progress_update(ML_REPLAYING, position, end);
   return ml_check_interrupt();
 }
 
-/* The allocator's ops come just before the request that caused them. */
-static ml_status advance(ml_replay *self, size_t end, ml_step *step) {
+static ml_status play_next(ml_replay *self, ml_step *step) {
   const ml_op *ops = self->track->ops.items;
-  size_t position = self->next_op;
+  size_t position = self->next_op, end = self->track->ops.count;
   while (position < end && ml_is_allocators_op(&ops[position])) position++;
   *step = (ml_step){.op = position, .is_past_end = position >= end};
   if (step->is_past_end) return ML_OK;
   if (self->summary.ops % OPS_BETWEEN_CHECKPOINTS == 0) ML_TRY(checkpoint(position, end));
-  ml_pool_begin_event(self->pool, position + 1);
-  ML_TRY(free_unclaimed(self));
-
-  const ml_op *op = &ops[position];
-  self->device.recorded = &ops[self->first_uncaused];
-  self->device.request = self->device.recorded_end = op;
-  self->device.ticket = self->next_op = position + 1;
-  if (!ml_is_aside(op)) self->first_uncaused = self->next_op;
-  self->summary.ops++;
-  return play(self, op, step);
+  return play(self, &ops[position], step);
 }
 
-ml_status ml_replay_step(ml_replay *replay, ml_step *step) {
+ML_HOT_PATH ml_status ml_replay_step(ml_replay *replay, ml_step *step) {
   ML_TRY(ml_finish("replay", ml_require(replay)));
   ML_TRY(ml_finish("replay", ml_require(step)));
-  ML_TRY(ml_finish("replay", advance(replay, replay->track->ops.count, step)));
-  return ml_finish("replay", free_unclaimed(replay));
+  ML_TRY(ml_finish("replay", play_next(replay, step)));
+  return replay->unclaimed ? ml_finish("replay", free_unclaimed(replay)) : ML_OK;
 }
 
-ML_HOT_PATH static ml_status play_to(ml_replay *self, size_t end) {
-  for (ml_step step = {0}; !step.is_past_end;) ML_TRY(advance(self, end, &step));
+ML_HOT_PATH static ml_status play_between(ml_replay *self, size_t position, size_t end) {
+  for (const ml_op *op = &self->track->ops.items[position]; position < end; position++, op++)
+    if (!ml_is_allocators_op(op)) ML_TRY(play(self, op, &(ml_step){.op = position}));
+  return ML_OK;
+}
+
+static ml_status play_to(ml_replay *self, size_t end) {
+  for (size_t start = self->next_op; start < end; start += OPS_BETWEEN_CHECKPOINTS) {
+    ML_TRY(checkpoint(start, end));
+    ML_TRY(play_between(self, start, ml_min(end, start + OPS_BETWEEN_CHECKPOINTS)));
+  }
   return ML_OK;
 }
 

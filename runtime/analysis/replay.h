@@ -12,7 +12,6 @@ struct ml_replay {
   ml_pool *pool;
 
   size_t next_op;
-  size_t first_uncaused;  /* The first op after the last that could have moved the allocator. */
   size_t next_completion; /* The first op that no wait has looked ahead to. */
   uint32_t *blocks;   /* By number: a record while it is live, and then the ticket of its free. */
   ml_index unclaimed; /* The block of a request that failed in the recording. */

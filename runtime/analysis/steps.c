@@ -22,7 +22,7 @@ static const char *const letters[] = {
     [ML_OP_RECORD_STREAM] = "r", [ML_OP_SYNCHRONIZE] = "s",   [ML_OP_EMPTY_CACHE] = "e",
     [ML_OP_RESET_PEAKS] = "p",   [ML_OP_SEGMENT_UNMAP] = NULL};
 
-static uint64_t joint_peak(const ml_torch_gauge *gauge) { return gauge->joint_peak; }
+static uint64_t joint_peak(const ml_torch_gauge *gauge) { return gauge->all.peak; }
 
 static gauges torch_gauges(const ml_torch_tally *stats, uint64_t read(const ml_torch_gauge *)) {
   return (gauges){{read(&stats->requested_bytes), read(&stats->allocated_bytes),

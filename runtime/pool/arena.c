@@ -1,19 +1,25 @@
 #include "pool/arena.h"
 
+#include <float.h>
+
 #include "core/error.h"
 #include "core/numbers.h"
 
 enum { GRAIN_BITS = 8, SUBCLASS_BITS = 6, WORD_BITS = 64 };
 
-/* The first 2^SUBCLASS_BITS classes are exact, and each such group after them covers a doubling. */
-enum { SIZE_BITS = GRAIN_BITS + SUBCLASS_BITS + (ML_ARENA_CLASSES >> SUBCLASS_BITS) - 1 };
-_Static_assert(ML_SIZE_LIMIT < UINT64_C(1) << SIZE_BITS, "every size has a class");
+_Static_assert(ML_SIZE_LIMIT < UINT64_C(1)
+                                   << (GRAIN_BITS + (ML_ARENA_CLASSES >> SUBCLASS_BITS) - 1),
+               "every size has a class");
 
-/* Like a small float: an exponent, then the size's leading bits. It never falls as sizes rise. */
+/* The exponent and leading bits of the size as a double, which never fall as it rises. Converting
+ * takes a third of the instructions that shifting does. */
 static unsigned class_of(uint64_t size) {
-  uint64_t grains = size >> GRAIN_BITS;
-  unsigned dropped = ml_log2(grains | 1U << SUBCLASS_BITS) - SUBCLASS_BITS;
-  return (dropped << SUBCLASS_BITS) + (unsigned)(grains >> dropped);
+  enum { DROPPED_BITS = DBL_MANT_DIG - 1 - SUBCLASS_BITS, BIAS = DBL_MAX_EXP - 1 };
+  union {
+    double value;
+    uint64_t bits;
+  } grains = {(double)(int64_t)((size >> GRAIN_BITS) + 1)};
+  return (unsigned)(grains.bits >> DROPPED_BITS) - (BIAS << SUBCLASS_BITS);
 }
 
 static uint64_t bit(unsigned position) { return UINT64_C(1) << position; }
@@ -44,13 +50,8 @@ static void hang(ml_record *records, hook place, ml_index index) {
   records[index].tree.parent = place.parent;
 }
 
-void ml_arena_insert(ml_arena *arena, ml_record *records, ml_index index) {
+static void insert_under(ml_record *records, hook place, ml_index index) {
   const ml_record *block = &records[index];
-  unsigned size_class = class_of(block->size);
-  arena->classes_in_use[size_class / WORD_BITS] |= bit(size_class % WORD_BITS);
-  arena->words_in_use |= bit(size_class / WORD_BITS);
-
-  hook place = {&arena->roots[size_class], ML_NONE};
   ml_index node;
   while ((node = *place.link) && ml_tree_priority(node) > ml_tree_priority(index))
     place = precedes(block, &records[node]) ? left_of(records, node) : right_of(records, node);
@@ -72,6 +73,20 @@ void ml_arena_insert(ml_arena *arena, ml_record *records, ml_index index) {
   *lower.link = *higher.link = ML_NONE;
 }
 
+void ml_arena_insert(ml_arena *arena, ml_record *records, ml_index index) {
+  ml_record *block = &records[index];
+  unsigned size_class = class_of(block->size);
+  block->size_class = (uint16_t)size_class;
+  if (arena->roots[size_class]) {
+    insert_under(records, (hook){&arena->roots[size_class], ML_NONE}, index);
+    return;
+  }
+  arena->roots[size_class] = index;
+  block->tree.left = block->tree.right = block->tree.parent = ML_NONE;
+  arena->classes_in_use[size_class / WORD_BITS] |= bit(size_class % WORD_BITS);
+  arena->words_in_use |= bit(size_class / WORD_BITS);
+}
+
 /* Hangs two subtrees, all of `lower` preceding all of `higher`, in one place. */
 static void join(ml_record *records, hook place, ml_index lower, ml_index higher) {
   while (lower && higher) {
@@ -88,21 +103,22 @@ static void join(ml_record *records, hook place, ml_index lower, ml_index higher
   hang(records, place, lower | higher);
 }
 
+static hook hook_of(ml_arena *arena, ml_record *records, ml_index index) {
+  ml_index parent = records[index].tree.parent;
+  if (!parent) return (hook){&arena->roots[records[index].size_class], ML_NONE};
+  return records[parent].tree.left == index ? left_of(records, parent) : right_of(records, parent);
+}
+
 void ml_arena_remove(ml_arena *arena, ml_record *records, ml_index index) {
   const ml_record *block = &records[index];
-  ml_index parent = block->tree.parent;
-  if (parent) {
-    bool is_left = records[parent].tree.left == index;
-    hook place = is_left ? left_of(records, parent) : right_of(records, parent);
-    join(records, place, block->tree.left, block->tree.right);
+  if (block->tree.left | block->tree.right | block->tree.parent) {
+    join(records, hook_of(arena, records, index), block->tree.left, block->tree.right);
     return;
   }
-
-  unsigned size_class = class_of(block->size), word = size_class / WORD_BITS;
-  join(records, (hook){&arena->roots[size_class], ML_NONE}, block->tree.left, block->tree.right);
-  if (arena->roots[size_class]) return;
-  arena->classes_in_use[word] &= ~bit(size_class % WORD_BITS);
-  if (!arena->classes_in_use[word]) arena->words_in_use &= ~bit(word);
+  unsigned word = block->size_class / WORD_BITS;
+  arena->roots[block->size_class] = ML_NONE;
+  arena->classes_in_use[word] &= ~bit(block->size_class % WORD_BITS);
+  arena->words_in_use ^= (uint64_t)!arena->classes_in_use[word] << word;
 }
 
 static ml_index root_above(const ml_arena *arena, unsigned size_class) {
@@ -137,8 +153,7 @@ ml_index ml_arena_next(const ml_arena *arena, const ml_record *records, ml_index
   if (records[index].tree.right) return first_fitting(records, records[index].tree.right, 0);
   ml_index node = index, parent;
   while ((parent = records[node].tree.parent) && records[parent].tree.right == node) node = parent;
-  return parent ? parent
-                : first_fitting(records, root_above(arena, class_of(records[index].size)), 0);
+  return parent ? parent : first_fitting(records, root_above(arena, records[index].size_class), 0);
 }
 
 ml_index ml_arena_largest(const ml_arena *arena, const ml_record *records) {
@@ -162,6 +177,7 @@ static ml_status check_subtree(walk *state, ml_index node, ml_index parent) {
   ML_INVARIANT(block->tree.parent == parent);
   ML_INVARIANT(!parent || ml_tree_priority(parent) > ml_tree_priority(node));
   ML_INVARIANT(class_of(block->size) == state->size_class);
+  ML_INVARIANT(block->size_class == state->size_class);
 
   ML_TRY(check_subtree(state, block->tree.left, node));
   ML_INVARIANT(!state->last_seen || precedes(state->last_seen, block));

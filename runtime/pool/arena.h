@@ -11,7 +11,7 @@
 /* No request is this large, and so none is larger once rounded. */
 #define ML_SIZE_LIMIT (UINT64_C(1) << 60)
 
-enum { ML_ARENA_WORDS = 48, ML_ARENA_CLASSES = 64 * ML_ARENA_WORDS };
+enum { ML_ARENA_WORDS = 54, ML_ARENA_CLASSES = 64 * ML_ARENA_WORDS };
 
 typedef struct ml_arena {
   uint64_t words_in_use;

@@ -71,8 +71,6 @@ void ml_cache_take(ml_pool *pool, ml_index block) {
   ml_record *record = ml_pool_record(pool, block);
   ml_records_prefetch(&pool->records, record->before);
   ml_records_prefetch(&pool->records, record->after);
-  ml_records_prefetch(&pool->records, record->tree.left);
-  ml_records_prefetch(&pool->records, record->tree.right);
   ml_arena_remove(pool->arenas.items[record->arena], pool->records.items, block);
   if (ml_is_whole_segment(record)) ml_list_remove(&pool->idle, pool->records.items, block);
   record->state = ML_LOOSE;

@@ -126,7 +126,7 @@ static ml_index hand_out(ml_pool *pool, ml_index loose, const ml_request *reques
                          ml_record_state state) {
   ml_index index = ml_records_renew(&pool->records, loose);
   ml_record *block = ml_pool_record(pool, index);
-  block->state = (uint8_t)state;
+  block->state = (uint16_t)state;
   block->stream = request->stream;
   block->held.requested = request->bytes;
   block->held.tag = request->tag;
@@ -164,14 +164,14 @@ ml_index ml_pool_hand_out(ml_pool *pool, ml_index loose, const ml_request *reque
 }
 
 /* A private pool serves the capture of a graph, during which events may not be polled. */
-ML_HOT_PATH ml_status ml_pool_alloc(ml_pool *pool, ml_request request, ml_index *block) {
+ML_HOT_PATH ml_status ml_pool_alloc(ml_pool *pool, ml_request *request, ml_index *block) {
   ml_index loose;
-  ml_status status = prepare(pool, &request);
+  ml_status status = prepare(pool, request);
   if (status != ML_OK) return count_failure(pool, status);
-  if (!request.private_pool) ml_inflight_retire(pool);
-  status = pool->policy->place(pool, &request, &loose);
+  if (!request->private_pool) ml_inflight_retire(pool);
+  status = pool->policy->place(pool, request, &loose);
   if (status != ML_OK) return count_failure(pool, status);
-  *block = ml_pool_hand_out(pool, loose, &request);
+  *block = ml_pool_hand_out(pool, loose, request);
   return ML_OK;
 }
 

@@ -123,7 +123,7 @@ static inline ml_private_pool_state *ml_private_pool_at(const ml_pool *pool, uin
 }
 
 /* ML_OUT_OF_MEMORY comes with no cause, since describing it is work that a replay can skip. */
-ml_status ml_pool_alloc(ml_pool *pool, ml_request request, ml_index *block);
+ml_status ml_pool_alloc(ml_pool *pool, ml_request *request, ml_index *block);
 ml_status ml_pool_adopt(ml_pool *pool, int file, ml_request request, ml_index *mapping);
 
 /* Makes a loose block live, for a caller that has placed it itself. */

@@ -47,7 +47,8 @@ typedef struct ml_record {
   };
   uint16_t generation; /* Rises at each hand-out, which exposes stale handles. */
   uint16_t stream;
-  uint8_t state;
+  uint16_t size_class; /* While it is in a tree. */
+  uint16_t state;      /* Not a byte, since a store to one may alias anything. */
 } ml_record;
 
 _Static_assert(sizeof(ml_record) == 64, "a record is the size of a cache line");

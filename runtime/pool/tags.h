@@ -11,6 +11,7 @@
 
 #define ML_NO_TAG 0U
 
+/* A new peak of the lifetime is always one of the window too, so the usual case tests only that. */
 typedef enum ml_tag_period { ML_LIFETIME, ML_SINCE_WINDOW, ML_TAG_PERIODS } ml_tag_period;
 
 /* Bytes at a numbered peak: the pool's, or one tag's. */
@@ -39,6 +40,7 @@ ml_tag_info ml_tags_describe(const ml_tags *tags, uint32_t number);
 
 static inline ml_tag *ml_tags_change(ml_tags *tags, uint32_t number) {
   ml_tag *tag = &tags->items[number];
+  if (tag->notes[ML_SINCE_WINDOW].number == tags->peaks[ML_SINCE_WINDOW].number) return tag;
   for (ml_tag_period period = 0; period < ML_TAG_PERIODS; period++)
     if (tag->notes[period].number != tags->peaks[period].number)
       tag->notes[period] = (ml_peak_note){tag->bytes, tags->peaks[period].number};
@@ -56,6 +58,7 @@ static inline void ml_tags_add(ml_tags *tags, uint32_t number, uint64_t bytes, u
   tag->bytes += bytes;
   tag->count++;
   tag->was_used = true;
+  if (total <= tags->peaks[ML_SINCE_WINDOW].bytes) return;
   for (ml_tag_period period = 0; period < ML_TAG_PERIODS; period++)
     if (total > tags->peaks[period].bytes) ml_tags_mark_peak(tags, period, total);
 }

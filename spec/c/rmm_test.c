@@ -4,7 +4,7 @@
 
 static ml_index take(ml_pool *pool, uint16_t stream) {
   ml_index block;
-  assert_ok(ml_pool_alloc(pool, (ml_request){.bytes = 512, .stream = stream}, &block));
+  assert_ok(ml_pool_alloc(pool, &(ml_request){.bytes = 512, .stream = stream}, &block));
   return block;
 }
 

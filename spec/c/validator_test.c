@@ -101,5 +101,5 @@ TEST(a_wrong_figure_for_a_tag_is_noticed) {
 TEST(a_wrong_figure_of_the_policys_own_is_noticed) {
   specimen healthy = prepare("pytorch");
   ml_torch_tally *stats = &ml_torch_of(healthy.pool)->stats;
-  assert_noticed(healthy, stats->inactive_split_bytes.current[0], 0);
+  assert_noticed(healthy, stats->inactive_split_bytes.sides[0].level.peak, 1);
 }

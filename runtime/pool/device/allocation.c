@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/inlining.h"
 #include "core/sized.h"
 #include "memlab/pool.h"
 #include "pool/device/handles.h"
@@ -30,7 +31,7 @@ static ml_status submit(ml_slot *slot, ml_request request, const int *file, ml_b
   ml_pool_begin_next_event(slot->pool);
   ml_index index = ML_NONE;
   ml_status status = file ? ml_pool_adopt(slot->pool, *file, request, &index)
-                          : ml_pool_alloc(slot->pool, request, &index);
+                          : ml_pool_alloc(slot->pool, &request, &index);
   if (observer) observer->requested(slot, &request, file != NULL, status, index);
 
   if (status == ML_OUT_OF_MEMORY) ml_explain_out_of_memory(slot, &request);
@@ -47,8 +48,9 @@ static ml_status allocate(ml_slot *slot, uint64_t bytes, ml_alloc_options option
   return bytes == 0 ? ML_OK : submit(slot, request, NULL, block);
 }
 
-ml_status ml_alloc_sized(ml_device device, uint64_t bytes, const ml_alloc_options *options,
-                         size_t size, ml_block *block) {
+ML_HOT_PATH ml_status ml_alloc_sized(ml_device device, uint64_t bytes,
+                                     const ml_alloc_options *options, size_t size,
+                                     ml_block *block) {
   ml_alloc_options copy;
   ml_copy_sized(&copy, sizeof copy, options, size);
   ML_RETURN_LOCKED("alloc", device, slot, allocate(slot, bytes, copy, block));
@@ -70,7 +72,7 @@ static ml_status free_block(ml_slot *slot, ml_block block) {
   return free_index(slot, index);
 }
 
-ml_status ml_free(ml_device device, ml_block block) {
+ML_HOT_PATH ml_status ml_free(ml_device device, ml_block block) {
   ML_RETURN_LOCKED("free", device, slot, ml_slot_report(slot, free_block(slot, block)));
 }
 

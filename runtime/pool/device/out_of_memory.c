@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "core/inlining.h"
 #include "memlab/units.h"
 #include "pool/cache.h"
 
@@ -21,7 +22,7 @@ static void append_largest_tags(const ml_tags *tags) {
                  largest[rank].tag, ml_format_size(largest[rank].bytes).text);
 }
 
-void ml_explain_out_of_memory(const ml_slot *slot, const ml_request *request) {
+ML_SELDOM void ml_explain_out_of_memory(const ml_slot *slot, const ml_request *request) {
   uint64_t bytes = request->bytes;
   ml_pool_stats stats = ml_pool_read_stats(slot->pool);
   ml_set_cause("out of memory on %s: requested %s (%" PRIu64 " bytes) with %s free of %s",

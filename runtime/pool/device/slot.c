@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/inlining.h"
 #include "core/sized.h"
 #include "memlab/units.h"
 #include "pool/device/observer.h"
@@ -41,7 +42,7 @@ static ml_slot *occupy_slot(void) {
 
 /* A slot that cannot pass its generations on is retired, or stale blocks could come back to life.
  */
-static ml_status vacate_slot(ml_slot *slot) {
+ML_SELDOM static ml_status vacate_slot(ml_slot *slot) {
   ml_status status = ML_OK;
   bool is_reusable = slot->uses < LAST_USE;
   if (slot->pool) {

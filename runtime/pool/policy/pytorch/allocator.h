@@ -5,6 +5,7 @@
 #ifndef ML_POOL_POLICY_PYTORCH_ALLOCATOR_H
 #define ML_POOL_POLICY_PYTORCH_ALLOCATOR_H
 
+#include "core/map.h"
 #include "memlab/torch_stats.h"
 #include "pool/policy/pytorch/settings.h"
 #include "pool/pool.h"
@@ -13,13 +14,21 @@
 
 typedef struct ml_torch_lane {
   uint16_t stream, private_pool;
-  uint32_t next_of_stream; /* A lane's number plus one, or 0. */
 } ml_torch_lane;
+
+/* A value kept as its distance under its peak, so that a rise is a subtraction and a sign test. */
+typedef struct ml_torch_level {
+  uint64_t peak;
+  int64_t room;
+} ml_torch_level;
 
 /* The least from which an ml_torch_pool_stat follows, since a request updates seven of them. */
 typedef struct ml_torch_gauge {
-  uint64_t current[2], peak[2], allocated[2]; /* Small, then large. */
-  uint64_t joint_peak;
+  ml_torch_level all;
+  struct ml_torch_side {
+    ml_torch_level level;
+    uint64_t allocated;
+  } sides[2]; /* Small, then large. */
 } ml_torch_gauge;
 
 typedef struct ml_torch_tally {
@@ -42,7 +51,8 @@ typedef struct ml_torch_allocator {
   uint64_t rejection_limit; /* From throw_on_cudamalloc_oom. */
   uint64_t rejections;      /* How often growth was refused by that. */
   ML_ARRAY(ml_torch_lane) lanes;
-  ML_ARRAY(uint32_t) first_lanes; /* By stream, likewise plus one. */
+  ml_map lane_numbers;
+  ML_ARRAY(uint32_t) ordinary_lanes; /* Those numbers by stream, to spare most requests the map. */
 } ml_torch_allocator;
 
 /* A request after rounding. */

@@ -42,7 +42,8 @@ static ml_status start(ml_pool *pool) {
 static void destroy(void *state) {
   ml_torch_allocator *self = state;
   free(self->lanes.items);
-  free(self->first_lanes.items);
+  free(self->ordinary_lanes.items);
+  ml_map_destroy(&self->lane_numbers);
 }
 
 static ml_status demand_of(ml_pool *pool, const ml_request *request, demand *wanted) {
@@ -156,20 +157,26 @@ ML_SELDOM static ml_status obtain_block(ml_pool *pool, ml_request *request, dema
   return status;
 }
 
+static bool forbids_splitting(const ml_pool *pool, uint32_t arena) {
+  uint16_t private_pool = ml_torch_lane_of(pool, arena).private_pool;
+  return private_pool && ml_private_pool_at(pool, private_pool)->options.no_split;
+}
+
 static bool is_worth_splitting(const ml_pool *pool, const ml_record *block, uint64_t size) {
   uint64_t rest = block->size - size;
-  uint16_t private_pool = ml_torch_lane_of(pool, block->arena).private_pool;
-  if (private_pool && ml_private_pool_at(pool, private_pool)->options.no_split) return false;
+  if (pool->private_pools.count > 0 && forbids_splitting(pool, block->arena)) return false;
   if (!ml_torch_is_large(block->arena) || settings_of(pool)->is_expandable)
     return rest >= ML_TORCH_MIN_BLOCK;
   return !ml_torch_is_oversize(pool, size) && rest > ML_TORCH_LARGEST_SMALL;
 }
 
+/* The free blocks that are not whole segments. */
 static void move_inactive(const ml_pool *pool, uint32_t arena, uint64_t bytes_added,
                           uint64_t blocks_removed, uint64_t bytes_removed) {
   if (settings_of(pool)->is_expandable) return;
-  ml_torch_pool_move(&stats_of(pool)->inactive_split, arena, bytes_added > 0, blocks_removed);
-  ml_torch_pool_move(&stats_of(pool)->inactive_split_bytes, arena, bytes_added, bytes_removed);
+  ml_torch_tally *stats = stats_of(pool);
+  ml_torch_pool_move(&stats->inactive_split, arena, (bytes_added > 0) - (int64_t)blocks_removed);
+  ml_torch_pool_move(&stats->inactive_split_bytes, arena, (int64_t)(bytes_added - bytes_removed));
 }
 
 ML_HOT_PATH static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {

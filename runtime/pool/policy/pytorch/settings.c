@@ -65,6 +65,7 @@ static ml_status set_large_segment(void *state, char *value) {
 }
 
 static ml_status set_divisions(void *state, char *value) {
+  settings_of(state)->has_divisions = true;
   return ml_torch_parse_divisions(value, settings_of(state)->divisions);
 }
 
@@ -207,10 +208,11 @@ ml_status ml_torch_parse_settings(const char *text, ml_torch_settings *settings)
 }
 
 uint64_t ml_torch_round_size(const ml_torch_settings *settings, uint64_t bytes) {
+  if (!settings->has_divisions) return ml_round_up(bytes, ML_TORCH_MIN_BLOCK);
   uint64_t interval = ml_min(ml_log2(bytes / ML_MIB | 1), ML_TORCH_INTERVALS - 1);
   uint64_t divisions = settings->divisions[interval];
   if (divisions > 1 && (bytes - 1) / ML_TORCH_MIN_BLOCK >= divisions)
-    return ml_round_up(bytes, (UINT64_C(1) << ml_log2(bytes)) / divisions);
+    return ml_round_up(bytes, (UINT64_C(1) << ml_log2(bytes)) >> ml_log2(divisions));
   return ml_round_up(bytes, ML_TORCH_MIN_BLOCK);
 }
 

@@ -27,6 +27,7 @@ typedef struct ml_torch_settings {
   uint64_t max_split;              /* Blocks this large are oversize, and never cut. */
   uint64_t max_non_split_rounding; /* How much too large an oversize block may be. */
   uint64_t divisions[ML_TORCH_INTERVALS];
+  bool has_divisions;          /* They were set, which most jobs can skip looking up. */
   double collection_threshold; /* 0 for none. */
   double fraction;             /* The one in force: a program may override the option's. */
   double option_fraction;

@@ -6,20 +6,21 @@
 static void reset_peak(ml_torch_stat *stat) { stat->peak = stat->current; }
 
 static void reset_pool_peaks(ml_torch_gauge *gauge) {
-  gauge->peak[0] = gauge->current[0];
-  gauge->peak[1] = gauge->current[1];
-  gauge->joint_peak = ml_torch_current(gauge);
+  ml_torch_reset_level(&gauge->all);
+  ml_torch_reset_level(&gauge->sides[0].level);
+  ml_torch_reset_level(&gauge->sides[1].level);
 }
 
-static ml_torch_stat stat_of(uint64_t current, uint64_t peak, uint64_t allocated) {
-  return (ml_torch_stat){current, peak, allocated, allocated - current};
+static ml_torch_stat stat_of(ml_torch_level level, uint64_t allocated) {
+  uint64_t current = ml_torch_value(level);
+  return (ml_torch_stat){current, level.peak, allocated, allocated - current};
 }
 
 static ml_torch_pool_stat pool_stat_of(const ml_torch_gauge *gauge) {
-  return (ml_torch_pool_stat){stat_of(ml_torch_current(gauge), gauge->joint_peak,
-                                      gauge->allocated[0] + gauge->allocated[1]),
-                              stat_of(gauge->current[0], gauge->peak[0], gauge->allocated[0]),
-                              stat_of(gauge->current[1], gauge->peak[1], gauge->allocated[1])};
+  const struct ml_torch_side *small = &gauge->sides[0], *large = &gauge->sides[1];
+  return (ml_torch_pool_stat){stat_of(gauge->all, small->allocated + large->allocated),
+                              stat_of(small->level, small->allocated),
+                              stat_of(large->level, large->allocated)};
 }
 
 ml_torch_stats ml_torch_read_stats(const ml_pool *pool) {
@@ -79,7 +80,9 @@ static ml_torch_tally count_records(const ml_pool *pool) {
 void ml_torch_recount(const ml_pool *pool) { ml_torch_of(pool)->stats = count_records(pool); }
 
 static bool agree(const ml_torch_gauge *a, const ml_torch_gauge *b) {
-  return a->current[0] == b->current[0] && a->current[1] == b->current[1];
+  return ml_torch_current(a) == ml_torch_current(b) &&
+         ml_torch_value(a->sides[0].level) == ml_torch_value(b->sides[0].level) &&
+         ml_torch_value(a->sides[1].level) == ml_torch_value(b->sides[1].level);
 }
 
 ml_status ml_torch_check_stats(const ml_pool *pool) {

@@ -15,27 +15,50 @@ static inline void ml_torch_fall(ml_torch_stat *stat, uint64_t amount) {
   stat->freed += amount;
 }
 
-static inline uint64_t ml_torch_current(const ml_torch_gauge *gauge) {
-  return gauge->current[0] + gauge->current[1];
+static inline uint64_t ml_torch_value(ml_torch_level level) {
+  return level.peak - (uint64_t)level.room;
 }
 
-/* One net move, so that the steps inside a split or a merge never show in the peak. Its direction
- * is as good as random, so it has no branch. */
-static inline void ml_torch_pool_move(ml_torch_gauge *gauge, uint32_t arena, uint64_t added,
-                                      uint64_t removed) {
-  bool is_large = ml_torch_is_large(arena);
-  gauge->current[is_large] += added - removed;
-  gauge->allocated[is_large] += added - ml_min(added, removed);
-  gauge->peak[is_large] = ml_max(gauge->peak[is_large], gauge->current[is_large]);
-  gauge->joint_peak = ml_max(gauge->joint_peak, ml_torch_current(gauge));
+static inline uint64_t ml_torch_current(const ml_torch_gauge *gauge) {
+  return ml_torch_value(gauge->all);
+}
+
+static inline void ml_torch_reset_level(ml_torch_level *level) {
+  *level = (ml_torch_level){.peak = ml_torch_value(*level)};
+}
+
+static inline void ml_torch_shift(ml_torch_level *level, int64_t change) {
+  level->room -= change;
+  if (__builtin_expect(level->room < 0, false)) {
+    /* Reading it afresh here lets the compiler subtract in place, in one instruction. */
+    atomic_signal_fence(memory_order_seq_cst);
+    ml_torch_reset_level(level);
+  }
+}
+
+static inline struct ml_torch_side *ml_torch_side_of(ml_torch_gauge *gauge, uint32_t arena) {
+  return gauge->sides + ml_torch_is_large(arena);
 }
 
 static inline void ml_torch_pool_rise(ml_torch_gauge *gauge, uint32_t arena, uint64_t amount) {
-  ml_torch_pool_move(gauge, arena, amount, 0);
+  struct ml_torch_side *side = ml_torch_side_of(gauge, arena);
+  side->allocated += amount;
+  ml_torch_shift(&side->level, (int64_t)amount);
+  ml_torch_shift(&gauge->all, (int64_t)amount);
 }
 
 static inline void ml_torch_pool_fall(ml_torch_gauge *gauge, uint32_t arena, uint64_t amount) {
-  gauge->current[ml_torch_is_large(arena)] -= amount;
+  ml_torch_side_of(gauge, arena)->level.room += (int64_t)amount;
+  gauge->all.room += (int64_t)amount;
+}
+
+/* One net move, so that the steps inside a split or a merge never show in the peak. Its direction
+ * is as good as random, so that takes no branch. */
+static inline void ml_torch_pool_move(ml_torch_gauge *gauge, uint32_t arena, int64_t change) {
+  struct ml_torch_side *side = ml_torch_side_of(gauge, arena);
+  side->allocated += change > 0 ? (uint64_t)change : 0;
+  ml_torch_shift(&side->level, change);
+  ml_torch_shift(&gauge->all, change);
 }
 
 void ml_torch_reset_peaks(ml_torch_tally *stats);
