@@ -1,4 +1,4 @@
-/* memlab's side of the rows of peers.py that call the C API. It prints `name=value` pairs. */
+/* memlab's side of the benchmarks that call the C API. It prints `name=value` pairs. */
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -11,6 +11,7 @@
 enum { MOST_THREADS = 64 };
 
 static const char usage[] = "usage: memlab_client scopes\n"
+                            "       memlab_client profile COUNT\n"
                             "       memlab_client play TRACE CAPACITY REPEATS [THREADS]\n";
 
 typedef struct job {
@@ -76,6 +77,8 @@ static uint64_t count_up_to(const char *text, uint64_t most) {
 int main(int argc, char **argv) {
   if (argc == 2 && strcmp(argv[1], "scopes") == 0) {
     print_scopes();
+  } else if (argc == 3 && strcmp(argv[1], "profile") == 0) {
+    profile_scopes(count_up_to(argv[2], UINT32_MAX));
   } else if ((argc == 5 || argc == 6) && strcmp(argv[1], "play") == 0) {
     job asked = {.trace = plain_trace_read(argv[2]),
                  .capacity = count_up_to(argv[3], ML_MAX_CAPACITY),

@@ -8,8 +8,6 @@ It exits 1 if a target is missed.
 import argparse
 import pickle
 import random
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,7 +17,7 @@ from statistics import median
 import long_jobs
 from contest import Contest, at_most, print_table
 from page_timing import time_page
-from programs import Failure, Memlab
+from programs import Failure, Memlab, exit_with
 from selenium.common.exceptions import WebDriverException
 
 MOST_PAGE_MEGABYTES = 15
@@ -100,14 +98,6 @@ def contests(args: argparse.Namespace) -> Iterator[Contest]:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(print_table(contests(parse_arguments())))
-    except (
-        Failure,
-        OSError,
-        WebDriverException,
-        pickle.UnpicklingError,
-        subprocess.CalledProcessError,
-    ) as failure:
-        print(f"bench: {failure}", file=sys.stderr)
-        sys.exit(2)
+    exit_with(
+        lambda: print_table(contests(parse_arguments())), WebDriverException, pickle.UnpicklingError
+    )

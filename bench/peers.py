@@ -8,8 +8,6 @@ It exits 1 if a target is missed. MEMLAB_TRACES names a folder of real snapshots
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,7 +16,7 @@ from typing import NamedTuple
 import call_rows
 import process_rows
 from contest import Row, Unmeasured, print_table
-from programs import Failure
+from programs import exit_with
 from venue import TORCH_VERSION, Unavailable, Venue, on_cores
 
 PYTORCH = f"PyTorch {TORCH_VERSION}'s allocator"
@@ -104,10 +102,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except (Failure, OSError, subprocess.CalledProcessError) as failure:
-        print(f"bench: {failure}", file=sys.stderr)
-        sys.exit(2)
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

@@ -3,11 +3,12 @@
 import json
 import shlex
 import subprocess
+import sys
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 SEGMENT_STEP = 2 << 20
 
@@ -16,6 +17,17 @@ Figures = dict[str, float]
 
 class Failure(Exception):
     pass
+
+
+def exit_with(main: Callable[[], int], *expected: type[Exception]) -> NoReturn:
+    """Failures, and errors of the expected kinds, end in a message and no traceback."""
+    try:
+        sys.exit(main())
+    except (Failure, OSError, subprocess.CalledProcessError, *expected) as failure:
+        print(f"bench: {failure}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def output_of(*words: object, statuses: Container[int] = (0,)) -> str:
