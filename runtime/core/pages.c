@@ -11,7 +11,7 @@
 
 #define HUGE_PAGE (2 * ML_MIB)
 
-/* Less comes from the heap: system calls and fresh pages were a fifth of a short replay. */
+/* Less comes from the heap: system calls and fresh pages would weigh on a short replay. */
 #define LEAST_MAPPED (256 * ML_KIB)
 
 /* Maps more than is needed, and gives back both ends. */

@@ -12,7 +12,7 @@ _Static_assert(ML_SIZE_LIMIT < UINT64_C(1)
                "every size has a class");
 
 /* The exponent and leading bits of the size as a double, which never fall as it rises. Converting
- * takes a third of the instructions that shifting does. */
+ * takes fewer instructions than finding the highest bit and shifting. */
 static unsigned class_of(uint64_t size) {
   enum { DROPPED_BITS = DBL_MANT_DIG - 1 - SUBCLASS_BITS, BIAS = DBL_MAX_EXP - 1 };
   union {

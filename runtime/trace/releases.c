@@ -32,8 +32,8 @@ typedef struct findings {
   uint64_t least_collected_from; /* The least that was reserved before such a run. */
 } findings;
 
-static bool collects_garbage(const ml_torch_settings *settings) {
-  return settings->collection_threshold > 0 && settings->fraction < 1 && !settings->is_expandable;
+static bool could_collect_garbage(const ml_torch_settings *settings) {
+  return settings->collection_threshold > 0 && !settings->is_expandable;
 }
 
 static bool calls_empty_cache(const ml_trace *trace, uint32_t stack) {
@@ -123,6 +123,28 @@ static bool is_retry(const findings *found, run each) {
          (!explains_failures || each.refused_total > usable - usable / DRIFT_DIVISOR);
 }
 
+/* Only large segments went, from inside the call that then grew the cache, and not for a retry. */
+static bool is_collection(const ml_track *track, const findings *found, run each) {
+  if (each.refused_total == 0 || is_retry(found, each)) return false;
+  const ml_op *op = &track->ops.items[each.first];
+  uint32_t stack = op->stack;
+  for (; !ml_is_request(op); op++)
+    if (ml_is_release(op) && op->size == ML_TORCH_SMALL_SEGMENT) return false;
+  return stack != ML_NO_STACK && stack == op->stack;
+}
+
+/* The collector runs only under a fraction, and the options do not show one that the program set.
+ */
+static ml_status look_for_collections(ml_trace *trace, const ml_track *track, findings *found) {
+  for (size_t i = 0; i < found->runs.count && !found->collects; i++)
+    found->collects = is_collection(track, found, found->runs.items[i]);
+  if (!found->collects) return ML_OK;
+  return ml_trace_warn(trace,
+                       "GPU %u collected garbage, so the job set a memory fraction, which is not "
+                       "recorded; a replay needs that --fraction, and the card's --capacity",
+                       track->index);
+}
+
 static bool is_programs_own(const findings *found, run each) {
   return found->collects ? each.refused_total == 0 : !is_retry(found, each);
 }
@@ -180,15 +202,17 @@ static ml_status mark_own_releases(ml_track *track, const findings *found) {
   return ML_OK;
 }
 
-ml_status ml_track_explain_releases(const ml_trace *trace, ml_track *track) {
+ml_status ml_track_explain_releases(ml_trace *trace, ml_track *track) {
   ml_torch_settings settings;
   const char *options = ml_trace_text(trace, track->options);
   if (ml_torch_parse_settings(options, &settings) != ML_OK)
     settings = ml_recorded_settings(options);
   findings found = {.least_failed_total = UINT64_MAX,
                     .least_collected_from = UINT64_MAX,
-                    .collects = collects_garbage(&settings)};
+                    .collects = could_collect_garbage(&settings) && settings.fraction < 1};
   ml_status status = survey(trace, track, &settings, &found);
+  if (status == ML_OK && could_collect_garbage(&settings) && !found.collects)
+    status = look_for_collections(trace, track, &found);
   if (status == ML_OK) status = mark_own_releases(track, &found);
   track->capacity = card_that_allows(estimate_usable(&found, &settings), settings.fraction);
   track->is_capacity_estimated = track->capacity > 0;

@@ -174,6 +174,6 @@ uint32_t ml_trace_frame_number(const ml_trace *trace, uint32_t stack, size_t lev
 /* For a track that has segments and was made by PyTorch: works out which releases were the
  * program's own, puts an ML_OP_EMPTY_CACHE before each of those, and estimates the capacity from
  * the others and from failures. */
-ml_status ml_track_explain_releases(const ml_trace *trace, ml_track *track);
+ml_status ml_track_explain_releases(ml_trace *trace, ml_track *track);
 
 #endif

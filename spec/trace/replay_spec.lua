@@ -441,6 +441,36 @@ describe("a conversion under other settings", function()
     assert.equal("matched", verify(saved).verdict)
   end)
 
+  describe("with a threshold for garbage, and no fraction in its options", function()
+    local function snapshot_of(ops, fraction)
+      local start = "frame 1 job.py 7 step\nstack 1 1\na 1 40M 0\na 2 30M 0\na 3 50M 0\nf 1\n"
+      local options = "garbage_collection_threshold:0.2"
+      local settings = { capacity = "1000MiB", fraction = fraction, options = options }
+      return api.with_files({}, function(folder)
+        ml.convert(traces.sketch(start .. ops), folder.path .. "/job.pickle", settings)
+        -- memlab writes the fraction into the options, as PyTorch does not.
+        local blanked = folder:read("job.pickle"):gsub(",per_process[%l_]+:0.5", function(option)
+          return (" "):rep(#option)
+        end)
+        return traces.read(blanked)
+      end)
+    end
+
+    it("knows a collection by its stack, and asks for the fraction", function()
+      local saved = snapshot_of("a 4 45M 1 stack=1\n", 0.5)
+      assert.equal(1, #traces.events(saved, { kind = "segment_free" }))
+      assert.same({}, traces.events(saved, { kind = "empty_cache" }))
+      api.contains(saved:info().warnings[1], "--fraction")
+      assert.equal("matched", verify(saved, { capacity = "1000MiB", fraction = 0.5 }).verdict)
+    end)
+
+    it("still knows the program's own release", function()
+      local saved = snapshot_of "e\na 4 45M 1 stack=1\n"
+      assert.equal(1, #traces.events(saved, { kind = "empty_cache" }))
+      assert.same({}, saved:info().warnings)
+    end)
+  end)
+
   it("writes what a replay does, which then replays and verifies alike", function()
     local trace = traces.sketch "a 1 60M 0\nf 1\na 2 70M 0\na 3 50M 0\na 4 1M 1\nf 4\ne\n"
     for _, settings in ipairs {
