@@ -456,8 +456,9 @@ describe("a conversion under other settings", function()
       end)
     end
 
+    -- The last request shows that there was room, so the release was no retry.
     it("knows a collection by its stack, and asks for the fraction", function()
-      local saved = snapshot_of("a 4 45M 1 stack=1\n", 0.5)
+      local saved = snapshot_of("a 4 45M 1 stack=1\na 5 100M 1\n", 0.5)
       assert.equal(1, #traces.events(saved, { kind = "segment_free" }))
       assert.same({}, traces.events(saved, { kind = "empty_cache" }))
       api.contains(saved:info().warnings[1], "--fraction")
@@ -465,7 +466,7 @@ describe("a conversion under other settings", function()
     end)
 
     it("still knows the program's own release", function()
-      local saved = snapshot_of "e\na 4 45M 1 stack=1\n"
+      local saved = snapshot_of "e\na 4 45M 1 stack=1\na 5 100M 1\n"
       assert.equal(1, #traces.events(saved, { kind = "empty_cache" }))
       assert.same({}, saved:info().warnings)
     end)
