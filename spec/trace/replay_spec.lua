@@ -462,7 +462,10 @@ describe("a conversion under other settings", function()
       assert.equal(1, #traces.events(saved, { kind = "segment_free" }))
       assert.same({}, traces.events(saved, { kind = "empty_cache" }))
       api.contains(saved:info().warnings[1], "--fraction")
-      assert.equal("matched", verify(saved, { capacity = "1000MiB", fraction = 0.5 }).verdict)
+      local settings = { capacity = "1000MiB", fraction = 0.5 }
+      assert.equal("matched", verify(saved, settings).verdict)
+      assert.equal("matched", ml.explain(saved, settings).model)
+      assert.equal("diverged", ml.explain(saved).model)
     end)
 
     it("still knows the program's own release", function()

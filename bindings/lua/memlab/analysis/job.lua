@@ -112,7 +112,7 @@ function Job:on(gpu)
     job.settings = scripts.replay_settings(job.recorded, job.device)
     job.run = tables.copy(job.run, { gpu = job.device.index })
   else
-    job.verification = commands.check_model(job.trace, job.track, job.device)
+    job.verification = commands.check_model(job.trace, job.track, job.device, self.settings)
     job.settings = commands.with_version(self.settings, job.verification, job.device)
     job.settings.policy = self.settings.policy or job.device.policy
   end

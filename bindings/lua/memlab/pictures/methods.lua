@@ -77,7 +77,7 @@ local function job_of(op, trace, options, ...)
   local chosen = commands.pool_settings(op, options, "from_empty", "width", "at", ...)
   local track, device = traces.find_track(op, trace, options.gpu)
   local at = whole_number(op, options, "at", device.ops)
-  chosen = commands.with_version(chosen, commands.check_model(trace, track, device), device)
+  chosen = commands.with_version(chosen, commands.check_model(trace, track, device, chosen), device)
   return { trace = trace, track = track, settings = chosen }, at
 end
 

@@ -156,16 +156,24 @@ local function result_of(trace, track, replay)
   return result
 end
 
----Verifies a track under its own settings. Nil if it cannot be.
+---Verifies a track under its own settings, or if those diverge under a chosen fraction, which may
+---be the one that it could not record. Nil if it cannot be verified.
 ---@param trace memlab.Trace
 ---@param track integer
 ---@param device memlab.TrackInfo
+---@param chosen table<string, any>
 ---@return memlab.Verification?
-local function check_model(trace, track, device)
-  if device.has_segments then
-    local succeeded, verification = pcall(verify_track, trace, track, {})
+local function check_model(trace, track, device, chosen)
+  local function under(bounds)
+    local succeeded, verification = pcall(verify_track, trace, track, bounds)
     return succeeded and verification or nil
   end
+  local own = device.has_segments and under {} or nil
+  local other = own
+    and own.first_divergence
+    and chosen.fraction
+    and under { capacity = chosen.capacity, fraction = chosen.fraction }
+  return other and not other.first_divergence and other or own
 end
 
 ---@param chosen table<string, any>
@@ -195,7 +203,7 @@ local function replay_settings(trace, track, chosen)
     return chosen
   end
   local device = traces.info(trace).devices[track]
-  return with_version(chosen, check_model(trace, track, device), device)
+  return with_version(chosen, check_model(trace, track, device, chosen), device)
 end
 
 ---Plays one GPU's requests through a pool, and returns what `memlab replay --json` prints. A
