@@ -25,7 +25,7 @@ ml_status ml_read_text_trace(ml_input *input, ml_trace *trace);
 ml_status ml_write_text_trace(const ml_trace *trace, ml_output *output);
 
 /* The logs of RMM's logging resource adaptor. */
-bool ml_is_rmm_log(ml_span head);
+ml_status ml_detect_rmm_log(ml_span head, bool *is_log);
 ml_status ml_read_rmm_log(ml_input *input, ml_trace *trace);
 
 #endif

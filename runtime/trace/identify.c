@@ -116,8 +116,10 @@ static ml_status identify_text(ml_input *input, ml_format *format) {
   if (ml_span_is_empty(head)) return ml_input_fail(input, 0, "the file is empty");
   if (memchr(head.start, '\0', ml_min(ml_span_length(head), SIGNATURE_SIZE)))
     return refuse_binary(input);
-  *format = ml_is_rmm_log(head) ? ML_FORMAT_RMM : ML_FORMAT_TRACE;
-  return *format == ML_FORMAT_RMM ? ML_OK : check_is_trace(input);
+  bool is_log;
+  ML_TRY(ml_detect_rmm_log(head, &is_log));
+  *format = is_log ? ML_FORMAT_RMM : ML_FORMAT_TRACE;
+  return is_log ? ML_OK : check_is_trace(input);
 }
 
 ml_status ml_identify(ml_input *input, ml_format *format) {

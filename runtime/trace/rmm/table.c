@@ -118,7 +118,7 @@ ml_status ml_rmm_split_row(ml_rmm_table *table, ml_span line) {
                  table->cell_count);
 }
 
-bool ml_is_rmm_log(ml_span head) {
+ml_status ml_detect_rmm_log(ml_span head, bool *is_log) {
   ml_rmm_table table = {0};
   ml_status status = ML_OK;
   bool is_header = false;
@@ -128,5 +128,6 @@ bool ml_is_rmm_log(ml_span head) {
     status = ml_rmm_try_header(&table, line, &is_header);
   }
   ml_rmm_table_destroy(&table);
-  return is_header || status == ML_BAD_INPUT; /* Which the reader will explain. */
+  *is_log = is_header || status == ML_BAD_INPUT; /* Which the reader will explain. */
+  return *is_log ? ML_OK : status;
 }
