@@ -25,13 +25,15 @@ static ml_status warn(ml_replay *self, const char *lead, const char *text) {
   return ML_OK;
 }
 
-static ml_status try_options(const ml_policy *policy, const char *options) {
+/* Only a lack of memory is a failure. The cause of a refusal is the last error's. */
+static ml_status try_options(const ml_policy *policy, const char *options, bool *are_accepted) {
   void *state = calloc(1, policy->state_size + 1);
   if (!state) return ml_fail_no_host_memory();
   ml_status status = policy->configure(state, options);
   if (policy->destroy) policy->destroy(state);
   free(state);
-  return status;
+  *are_accepted = status == ML_OK;
+  return status == ML_NO_HOST_MEMORY ? status : ML_OK;
 }
 
 /* A recording may come from a newer allocator, so an option that is refused is only left out. */
@@ -39,16 +41,19 @@ static ml_status keep_known_options(ml_replay *self, const ml_policy *policy, ch
   const char *recorded = ml_trace_text(self->trace, self->track->options);
   char *items = strdup(recorded), *rest = items;
   *kept = calloc(strlen(recorded) + 2, 1);
-  ml_status status = items && *kept ? ML_OK : ml_fail_no_host_memory();
-  if (status == ML_OK && try_options(policy, recorded) == ML_OK) {
+  bool are_accepted = false;
+  ml_status status =
+      items && *kept ? try_options(policy, recorded, &are_accepted) : ml_fail_no_host_memory();
+  if (are_accepted) {
     memcpy(*kept, recorded, strlen(recorded) + 1);
     *rest = '\0';
   }
   for (char *end = *kept; status == ML_OK && *rest;) {
     char *longer = stpcpy(end > *kept ? stpcpy(end, ",") : end, ml_next_option(&rest));
-    if (try_options(policy, *kept) == ML_OK)
+    status = try_options(policy, *kept, &are_accepted);
+    if (status == ML_OK && are_accepted)
       end = longer;
-    else
+    else if (status == ML_OK)
       status = warn(self, "a setting of the recording is left out: ", ml_last_error_cause());
     *end = '\0';
   }

@@ -1,7 +1,6 @@
 #include "pool/policy/options.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "core/error.h"
@@ -15,10 +14,15 @@ char *ml_squeeze_options(char *copy, const char *text) {
   return copy;
 }
 
-char *ml_next_option(char **rest) {
-  char *item = *rest, *end = item;
+static size_t item_length(const char *item) {
+  const char *end = item;
   for (bool bracketed = false; *end && (bracketed || *end != ','); end++)
     if (*end == '[' || *end == ']') bracketed = *end == '[';
+  return (size_t)(end - item);
+}
+
+char *ml_next_option(char **rest) {
+  char *item = *rest, *end = item + item_length(item);
   *rest = *end ? end + 1 : end;
   *end = '\0';
   return item;
@@ -46,16 +50,27 @@ static ml_status apply_item(char *item, const ml_option *options, size_t count, 
   return ml_fail_unknown(names, "option", item);
 }
 
+static ml_status take_item(const char **rest, char item[ML_LONGEST_OPTION + 1]) {
+  size_t length = 0;
+  for (const char *end = *rest + item_length(*rest); *rest < end; ++*rest) {
+    if (isspace((unsigned char)**rest)) continue;
+    if (length == ML_LONGEST_OPTION)
+      return ml_fail(ML_INVALID_ARGUMENT, "an option has at most %d characters", ML_LONGEST_OPTION);
+    item[length++] = **rest;
+  }
+  item[length] = '\0';
+  *rest += **rest == ',';
+  return ML_OK;
+}
+
 ml_status ml_parse_options(const char *policy, const char *text, const ml_option *options,
                            size_t option_count, void *settings) {
-  char *copy = malloc(strlen(text) + 1);
-  if (!copy) return ml_fail_no_host_memory();
+  char item[ML_LONGEST_OPTION + 1];
   ml_status status = ML_OK;
-  for (char *rest = ml_squeeze_options(copy, text); *rest && status == ML_OK;) {
-    char *item = ml_next_option(&rest);
-    if (*item) status = apply_item(item, options, option_count, settings);
+  while (*text && status == ML_OK) {
+    status = take_item(&text, item);
+    if (status == ML_OK && *item) status = apply_item(item, options, option_count, settings);
   }
-  free(copy);
   if (status != ML_OK) ml_set_cause("%s policy: %s", policy, ml_last_error_cause());
   return status;
 }

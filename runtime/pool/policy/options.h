@@ -5,6 +5,8 @@
 
 #include "memlab/status.h"
 
+enum { ML_LONGEST_OPTION = 4096 };
+
 typedef struct ml_option {
   const char *name;
   ml_status (*apply)(void *settings, char *value); /* May cut the value up. */
@@ -19,6 +21,7 @@ char *ml_next_option(char **rest);
 /* Ends an item after its key. */
 ml_status ml_split_option(char *item, char **value);
 
+/* It needs no memory, so a failure always means that the text is wrong. */
 ml_status ml_parse_options(const char *policy, const char *text, const ml_option *options,
                            size_t option_count, void *settings);
 
