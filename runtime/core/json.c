@@ -1,6 +1,7 @@
 #include "core/json.h"
 
 #include <inttypes.h>
+#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistr.h>
@@ -17,9 +18,38 @@ ml_status ml_json_open(FILE *file, yajl_gen *json) {
   return ml_json_open_with(write_to_file, file, json);
 }
 
+/* yajl checks only the first allocation for a generator, so a failure has to jump past it. With a
+ * print function, it makes none later. */
+typedef struct opening {
+  jmp_buf failure;
+  void *volatile first;
+} opening;
+
+static void *allocate_or_jump(void *context, size_t bytes) {
+  opening *self = context;
+  void *memory = malloc(bytes);
+  if (!memory) longjmp(self->failure, 1);
+  if (!self->first) self->first = memory;
+  return memory;
+}
+
+static void *resize(void *unused, void *memory, size_t bytes) {
+  (void)unused;
+  return realloc(memory, bytes);
+}
+
+static void release(void *unused, void *memory) {
+  (void)unused;
+  free(memory);
+}
+
 ml_status ml_json_open_with(yajl_print_t print, void *context, yajl_gen *json) {
-  *json = yajl_gen_alloc(NULL);
-  if (!*json) return ml_fail_no_host_memory();
+  opening self = {.first = *json = NULL};
+  if (setjmp(self.failure)) {
+    free(self.first);
+    return ml_fail_no_host_memory();
+  }
+  *json = yajl_gen_alloc(&(yajl_alloc_funcs){allocate_or_jump, resize, release, &self});
   yajl_gen_config(*json, yajl_gen_print_callback, print, context);
   return ML_OK;
 }
