@@ -138,9 +138,14 @@ static ml_status start(ml_trials *self, size_t threads) {
   threads = ml_max(1, ml_min(threads ? threads : ml_processor_count(), self->all.count));
   ML_TRY(ml_array_reserve(&self->threads, threads));
   self->lead = LEAD_PER_THREAD * threads;
-  for (; self->threads.count < threads; self->threads.count++)
-    ML_TRY(ml_thread_start(&self->threads.items[self->threads.count], work, self));
-  return ML_OK;
+  ml_status status = ML_OK;
+  while (status == ML_OK && self->threads.count < threads) {
+    status = ml_thread_start(&self->threads.items[self->threads.count], work, self);
+    self->threads.count += status == ML_OK;
+  }
+  if (self->threads.count > 0) return ML_OK; /* Fewer threads give the same results. */
+  self->lead = 0;
+  return status;
 }
 
 ml_status ml_trials_start(ml_trials *trials, size_t threads) {

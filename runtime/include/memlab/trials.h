@@ -27,7 +27,7 @@ static inline ml_status ml_trials_add(ml_trials *trials, const ml_replay_options
   return ml_trials_add_sized(trials, options, sizeof *options);
 }
 
-/* With 0 threads, one for each processor. */
+/* With 0 threads, one for each processor. It makes do with fewer if the system refuses some. */
 ML_API ml_status ml_trials_start(ml_trials *trials, size_t threads);
 
 /* Waits for the next replay, which is then the caller's to destroy; null past the last. A failure
