@@ -111,6 +111,16 @@ static void freeing(ml_slot *slot, ml_index block) {
   WITH_TAPE(slot, tape, ml_tape_free(tape, slot, block));
 }
 
+/* The free is already on the tape, so the recording is untrue. The cause stays the caller's too. */
+static void failed_to_free(ml_status status) {
+  pthread_mutex_lock(&lock);
+  if (is_recording()) {
+    current.status = status;
+    current.cause = strdup(ml_last_error_cause());
+  }
+  pthread_mutex_unlock(&lock);
+}
+
 static void using(ml_slot *slot, ml_index block, uint16_t stream) {
   WITH_TAPE(slot, tape, ml_tape_use(tape, slot, block, stream));
 }
@@ -162,6 +172,7 @@ static const ml_observer observer = {
     .requesting = requesting,
     .requested = requested,
     .freeing = freeing,
+    .failed_to_free = failed_to_free,
     .using = using,
     .waiting = waiting,
     .queued = queued,

@@ -61,7 +61,10 @@ static ml_status free_index(ml_slot *slot, ml_index index) {
   ML_NOTIFY(freeing, slot, index);
   ml_pool_begin_next_event(slot->pool);
   ml_status status = ml_pool_free(slot->pool, index);
-  if (ml_pool_record(slot->pool, index)->state != ML_LIVE) ml_bank_subtract(slot->bank, bytes);
+  if (ml_pool_record(slot->pool, index)->state == ML_LIVE)
+    ML_NOTIFY(failed_to_free, status);
+  else
+    ml_bank_subtract(slot->bank, bytes);
   return status;
 }
 

@@ -13,6 +13,7 @@ typedef struct ml_observer {
 
   /* These come before the pool acts, */
   void (*freeing)(ml_slot *slot, ml_index block);
+  void (*failed_to_free)(ml_status status); /* After `freeing`, of a block that is still live. */
   void (*using)(ml_slot *slot, ml_index block, uint16_t stream);
   void (*waiting)(ml_slot *slot);
 
