@@ -24,14 +24,14 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wstrict-prototypes
                     -Wmissing-prototypes -fno-semantic-interposition)
+add_compile_options(-fexceptions) # So that a Lua error runs the cleanups of the frames it unwinds.
 if(MEMLAB_WERROR)
   add_compile_options(-Werror)
 endif()
 
 if(MEMLAB_SANITIZE)
   add_compile_options(-fsanitize=${MEMLAB_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer
-                      -fexceptions) # Or TSan never sees the frames that a Lua error unwinds.
+                      -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${MEMLAB_SANITIZE})
 else()
   # An allocation crosses half a dozen small files, and relies on being inlined across them.

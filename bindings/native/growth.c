@@ -1,6 +1,7 @@
 /* What `diff` reads: a track's holders and their growth. */
 #include "analysis/growth.h"
 
+#include "core/unwinding.h"
 #include "native/binding.h"
 
 static void push_tallies(lua_State *L, const ml_trace *trace, const ml_holders *holders,
@@ -50,14 +51,11 @@ static int survey(lua_State *L) {
   const ml_trace *trace = mlua_check_trace(L, 1);
   const ml_track *track;
   mlua_check(L, ml_find_track(trace, mlua_check_track(L, 2), &track));
-  ml_holders holders;
-  ml_growth growth = {0};
-  ml_status status = ml_find_holders(track, &holders);
-  if (status == ML_OK) status = ml_find_growth(trace, track, &holders, &growth);
-  if (status == ML_OK) push_survey(L, trace, &holders, &growth);
-  ml_holders_destroy(&holders);
-  ml_growth_destroy(&growth);
-  mlua_check(L, status);
+  ML_RELEASED_BY(ml_holders_destroy) ml_holders holders = {0};
+  ML_RELEASED_BY(ml_growth_destroy) ml_growth growth = {0};
+  mlua_check(L, ml_find_holders(track, &holders));
+  mlua_check(L, ml_find_growth(trace, track, &holders, &growth));
+  push_survey(L, trace, &holders, &growth);
   return 1;
 }
 

@@ -7,7 +7,9 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "core/unwinding.h"
 #include "native/binding.h"
+#include "native/yajl_heap.h"
 
 static ml_status write_value(lua_State *L, yajl_gen json, int depth);
 
@@ -61,8 +63,9 @@ static ml_status write_object(lua_State *L, yajl_gen json, int depth) {
   int table = lua_gettop(L);
   lua_pushvalue(L, 2);
   lua_pushvalue(L, table);
-  if (lua_pcall(L, 1, 1, 0) != 0)
-    return ml_fail(ML_INVALID_ARGUMENT, "cannot order a table's keys");
+  int error = lua_pcall(L, 1, 1, 0);
+  if (error == LUA_ERRMEM) return ml_fail_no_host_memory();
+  if (error) return ml_fail(ML_INVALID_ARGUMENT, "cannot order a table's keys");
   yajl_gen_map_open(json);
   for (int i = 1, count = (int)lua_objlen(L, -1); i <= count; i++) {
     lua_rawgeti(L, table + 1, i);
@@ -91,30 +94,30 @@ static ml_status write_value(lua_State *L, yajl_gen json, int depth) {
   }
 }
 
+static void free_generator(yajl_gen *json) { yajl_gen_free(*json); }
+
 static int print_json(lua_State *L) {
   luaL_checktype(L, 2, LUA_TFUNCTION);
   lua_pushvalue(L, 1);
-  yajl_gen json;
-  mlua_check(L, ml_json_open(stdout, &json));
+  yajl_gen opened;
+  mlua_check(L, ml_json_open(stdout, &opened));
+  ML_RELEASED_BY(free_generator) yajl_gen json = opened;
   yajl_gen_config(json, yajl_gen_beautify, 1);
   yajl_gen_config(json, yajl_gen_indent_string, "  ");
-  ml_status status = write_value(L, json, 0);
-  yajl_gen_free(json);
-  mlua_check(L, status);
+  mlua_check(L, write_value(L, json, 0));
   return 0;
 }
 
 static int format_json(lua_State *L) {
   luaL_checktype(L, 2, LUA_TFUNCTION);
+  yajl_alloc_funcs heap = mlua_push_yajl_heap(L);
+  yajl_gen json = yajl_gen_alloc(&heap);
   lua_pushvalue(L, 1);
-  yajl_gen json = yajl_gen_alloc(NULL);
-  ml_status status = json ? write_value(L, json, 0) : ml_fail_no_host_memory();
+  mlua_check(L, write_value(L, json, 0));
   const unsigned char *text;
   size_t length;
-  if (status == ML_OK && yajl_gen_get_buf(json, &text, &length) == yajl_gen_status_ok)
-    lua_pushlstring(L, (const char *)text, length);
-  if (json) yajl_gen_free(json);
-  mlua_check(L, status);
+  yajl_gen_get_buf(json, &text, &length);
+  lua_pushlstring(L, (const char *)text, length);
   return 1;
 }
 

@@ -7,7 +7,9 @@
 #include <yajl/yajl_parse.h>
 
 #include "core/error.h"
+#include "core/unwinding.h"
 #include "native/binding.h"
+#include "native/yajl_heap.h"
 #include "trace/file_limits.h"
 #include "trace/lines.h"
 
@@ -98,9 +100,9 @@ static int parse_json(lua_State *L) {
   const unsigned char *text = (const unsigned char *)luaL_checklstring(L, 1, &length);
   reader self = {.L = L, .limits = mlua_check_file_limits(L, 3)};
   lua_settop(L, OBJECT_METATABLE);
+  yajl_alloc_funcs heap = mlua_push_yajl_heap(L);
+  yajl_handle parser = yajl_alloc(&callbacks, &heap, &self);
   lua_newtable(L);
-  yajl_handle parser = yajl_alloc(&callbacks, NULL, &self);
-  if (!parser) mlua_raise(L, "out of memory");
   yajl_status status = yajl_parse(parser, text, length);
   if (status == yajl_status_ok) status = yajl_complete_parse(parser);
 
@@ -111,9 +113,7 @@ static int parse_json(lua_State *L) {
     const char *cause = status == yajl_status_error ? (const char *)fault : ml_last_error_cause();
     lua_pushnil(L);
     lua_pushlstring(L, cause, strcspn(cause, "\n"));
-    yajl_free_error(parser, fault);
   }
-  yajl_free(parser);
   return status == yajl_status_ok ? 1 : 2;
 }
 
@@ -143,10 +143,9 @@ static int read_if_json(lua_State *L) {
   lua_getfield(L, 2, "max_json");
   uint64_t most_bytes = mlua_check_whole(L, lua_gettop(L), "max_json");
   lua_settop(L, 1);
-  ml_input input;
+  ML_RELEASED_BY(ml_input_close) ml_input input;
   ml_status status = ml_input_open(path, limits, &input);
   if (status == ML_OK) status = push_if_json(L, &input, most_bytes);
-  ml_input_close(&input);
   mlua_check(L, status);
   return lua_gettop(L) - 1;
 }

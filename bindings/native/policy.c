@@ -11,6 +11,7 @@
 
 #include "core/error.h"
 #include "core/numbers.h"
+#include "core/unwinding.h"
 
 #define EXTENSION ".lua"
 #define MAX_FILE_BYTES (16 * ML_MIB)
@@ -119,15 +120,17 @@ static void copy_plain(lua_State *from, lua_State *to) {
   }
 }
 
+static void close_at(mlua_policy **policy) { mlua_close_policy(*policy); }
+
 static int choices(lua_State *L) {
   const char *name = mlua_opt_policy(L, 1);
   const mlua_policy_source *source = name ? find_source(without_prefix(name)) : NULL;
   if (!source) return 0;
-  mlua_policy *policy;
-  mlua_check(L, mlua_open_policy(source, "", &policy));
+  mlua_policy *opened;
+  mlua_check(L, mlua_open_policy(source, "", &opened));
+  ML_RELEASED_BY(close_at) mlua_policy *policy = opened;
   lua_rawgeti(policy->L, LUA_REGISTRYINDEX, MLUA_POLICY_CHOICES);
   copy_plain(policy->L, L);
-  mlua_close_policy(policy);
   return 1;
 }
 

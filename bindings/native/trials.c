@@ -58,13 +58,13 @@ static void push_outcome(lua_State *L, ml_replay *replay) {
   mlua_set_number(L, "most_alike", (double)summary.most_alike_capacity);
 }
 
-/* A trial that could not be played has only an `error`. */
+/* A trial whose settings could not be played has only an `error`. */
 static int next(lua_State *L) {
   trials_object *object = mlua_check_object(L, 1, &trials_class);
   ml_replay_destroy(object->latest);
   object->latest = NULL;
   ml_status status = ml_trials_next(object->trials, &object->latest);
-  if (status == ML_INTERRUPTED) mlua_check(L, status);
+  if (status == ML_INTERRUPTED || status == ML_NO_HOST_MEMORY) mlua_check(L, status);
   if (status != ML_OK) {
     lua_newtable(L);
     mlua_set_text(L, "error", ml_last_error_cause());

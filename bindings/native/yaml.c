@@ -2,6 +2,8 @@
  * the very node of its anchor, so a small file cannot expand into a large one. */
 #include <yaml.h>
 
+#include "core/error.h"
+#include "core/unwinding.h"
 #include "native/binding.h"
 #include "trace/file_limits.h"
 
@@ -27,7 +29,8 @@ static bool advance(reader *self) {
   if (yaml_parser_parse(&self->parser, &self->event)) return true;
 
   const yaml_parser_t *parser = &self->parser;
-  self->problem = parser->problem ? parser->problem : "out of memory";
+  if (!parser->problem) mlua_check(self->L, ml_fail_no_host_memory());
+  self->problem = parser->problem;
   self->problem_line = parser->problem_mark.line + 1;
   if (parser->error == YAML_SCANNER_ERROR && *parser->buffer.pointer == '\t')
     self->problem = "found a tab, and YAML indents only with spaces";
@@ -96,19 +99,21 @@ static bool read_documents(reader *self) {
   return false;
 }
 
+static void close_reader(reader *self) {
+  yaml_event_delete(&self->event);
+  yaml_parser_delete(&self->parser);
+}
+
 static int parse_yaml(lua_State *L) {
   size_t length;
-  reader self = {.L = L, .text = luaL_checklstring(L, 1, &length)};
+  ML_RELEASED_BY(close_reader) reader self = {.L = L, .text = luaL_checklstring(L, 1, &length)};
   self.limits = mlua_check_file_limits(L, 2);
   lua_settop(L, ANCHORS - 1);
   lua_newtable(L);
   lua_newtable(L);
-  if (!yaml_parser_initialize(&self.parser)) mlua_raise(L, "out of memory");
+  if (!yaml_parser_initialize(&self.parser)) mlua_check(L, ml_fail_no_host_memory());
   yaml_parser_set_input_string(&self.parser, (const unsigned char *)self.text, length);
-  bool is_valid = read_documents(&self);
-  yaml_event_delete(&self.event);
-  yaml_parser_delete(&self.parser);
-  if (is_valid) return 1;
+  if (read_documents(&self)) return 1;
 
   lua_pushnil(L);
   lua_pushstring(L, self.problem);

@@ -6,6 +6,7 @@
 #include "analysis/replay.h"
 #include "core/map.h"
 #include "core/sized.h"
+#include "core/unwinding.h"
 #include "pool/expandable.h"
 #include "pool/inflight.h"
 #include "pool/policy/policy.h"
@@ -146,16 +147,19 @@ static ml_status take(count *self, uint64_t asker) {
   return ML_OK;
 }
 
+static void destroy_count(count *self) {
+  free(self->shares);
+  free(self->holders.items);
+  ml_map_destroy(&self->holder_numbers);
+}
+
 ml_status ml_replay_census_sized(ml_replay *replay, uint64_t asker, ml_holder_visitor *visit,
                                  void *context, ml_census *census, size_t size) {
-  count self = {.replay = replay};
+  ML_RELEASED_BY(destroy_count) count self = {.replay = replay};
   ml_status status = take(&self, asker);
   if (status == ML_OK && visit) status = ml_replay_visit_live(replay, count_live, &self);
   if (status == ML_OK) status = ml_give_sized(census, size, &self.census, sizeof self.census);
   for (size_t i = 0; i < self.holders.count && visit && status == ML_OK; i++)
     visit(&self.holders.items[i], context);
-  free(self.shares);
-  free(self.holders.items);
-  ml_map_destroy(&self.holder_numbers);
   return ml_finish("census", status);
 }

@@ -7,6 +7,7 @@
 #include <unistr.h>
 
 #include "core/error.h"
+#include "core/unwinding.h"
 
 enum { REPLACEMENT_BYTES = 3 };
 
@@ -55,7 +56,7 @@ ml_status ml_json_open_with(yajl_print_t print, void *context, yajl_gen *json) {
 }
 
 ml_status ml_json_text(yajl_gen json, const char *text, size_t length) {
-  uint8_t *valid = malloc(REPLACEMENT_BYTES * length + 1);
+  ML_FREED uint8_t *valid = malloc(REPLACEMENT_BYTES * length + 1);
   if (!valid) return ml_fail_no_host_memory();
   size_t written = 0;
   for (size_t read = 0; read < length;) {
@@ -64,7 +65,6 @@ ml_status ml_json_text(yajl_gen json, const char *text, size_t length) {
     written += (size_t)u8_uctomb(valid + written, character, sizeof character);
   }
   yajl_gen_string(json, valid, written);
-  free(valid);
   return ML_OK;
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/bounds.h"
 #include "core/sized.h"
+#include "core/unwinding.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *allocations; /* A tsearch tree, in which ranges that overlap compare equal. */
@@ -191,7 +192,8 @@ static ml_status visit_regions(ml_device device, ml_region_visitor *visit, void 
   if (!ml_is_open(device)) return ml_fail_no_device(device);
   ml_lock_regions();
   search found = allocations_of(device);
-  ml_region *regions = calloc(found.count + 1, sizeof *regions), *end = regions;
+  ML_FREED ml_region *regions = calloc(found.count + 1, sizeof *regions);
+  ml_region *end = regions;
   for (const ml_allocation *each = found.first; regions && each; each = each->next_found)
     *end++ = whole(each);
   pthread_mutex_unlock(&lock);
@@ -199,7 +201,6 @@ static ml_status visit_regions(ml_device device, ml_region_visitor *visit, void 
 
   qsort(regions, found.count, sizeof *regions, compare_ages);
   for (size_t i = 0; i < found.count; i++) visit(&regions[i], context);
-  free(regions);
   return ML_OK;
 }
 

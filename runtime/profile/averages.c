@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/intern.h"
+#include "core/unwinding.h"
 #include "memlab/profiler.h"
 
 typedef struct grouping {
@@ -59,11 +60,13 @@ static ml_status visit_rows(grouping *groups, ml_profiler *profiler, ml_op_avera
   return ML_OK;
 }
 
+static void destroy_grouping(grouping *groups) {
+  free(groups->rows.items);
+  ml_interner_destroy(&groups->names);
+}
+
 ml_status ml_profiler_key_averages(ml_profiler *profiler, ml_op_average_visitor *visit,
                                    void *context) {
-  grouping groups = {0};
-  ml_status status = visit_rows(&groups, profiler, visit, context);
-  free(groups.rows.items);
-  ml_interner_destroy(&groups.names);
-  return ml_finish("key_averages", status);
+  ML_RELEASED_BY(destroy_grouping) grouping groups = {0};
+  return ml_finish("key_averages", visit_rows(&groups, profiler, visit, context));
 }

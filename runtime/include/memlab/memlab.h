@@ -10,6 +10,7 @@
  *          "the default". A function that takes a struct is an inline wrapper that tells its
  *          `_sized` twin which size the caller was compiled with. Lists are passed to a visitor,
  *          one entry at a time.
+ *          A visitor may throw, but not longjmp.
  *          Plain values, and parts of other structs, never grow: ml_buffer, ml_event, ml_extent,
  *          ml_region, ml_scope, ml_short_text, ml_step, ml_torch_pool_stat, ml_torch_stat,
  *          ml_unique_region and ml_unique_span.

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "core/sized.h"
+#include "core/unwinding.h"
 #include "memlab/stream.h"
 #include "pool/device/handles.h"
 #include "pool/expandable.h"
@@ -56,10 +57,28 @@ static int by_address(const void *a, const void *b) {
   return ml_compare(((const ml_block_info *)a)->address, ((const ml_block_info *)b)->address);
 }
 
+/* A visit has the device pinned, and not locked. Only a visitor that unwinds leaves it so. */
+static void unpin_if_left(ml_slot **visited) {
+  if (!*visited) return;
+  ml_slot_lock_and_unpin(*visited);
+  ml_slot_unlock(*visited);
+}
+
+static ml_slot *begin_visit(ml_slot *slot) {
+  ml_slot_pin_and_unlock(slot);
+  return slot;
+}
+
+static ml_status end_visit(ml_slot **visited) {
+  ml_slot_lock_and_unpin(*visited);
+  *visited = NULL;
+  return ML_OK;
+}
+
 static ml_status visit_blocks(ml_slot *slot, ml_block_visitor *visit, void *context) {
   ML_TRY(ml_require(visit));
   ml_inflight_observe(slot->pool);
-  ml_block_info *blocks = calloc(slot->pool->records.count, sizeof *blocks);
+  ML_FREED ml_block_info *blocks = calloc(slot->pool->records.count, sizeof *blocks);
   if (!blocks) return ml_fail_no_host_memory();
   size_t count = 0;
   for (ml_index index = 1; index < slot->pool->records.count; index++)
@@ -67,12 +86,10 @@ static ml_status visit_blocks(ml_slot *slot, ml_block_visitor *visit, void *cont
         ml_pool_record(slot->pool, index)->state != ML_HOLE)
       blocks[count++] = describe(slot, index);
 
-  ml_slot_pin_and_unlock(slot);
+  ML_RELEASED_BY(unpin_if_left) ml_slot *visited = begin_visit(slot);
   qsort(blocks, count, sizeof *blocks, by_address);
   for (size_t i = 0; i < count; i++) visit(&blocks[i], context);
-  free(blocks);
-  ml_slot_lock_and_unpin(slot);
-  return ML_OK;
+  return end_visit(&visited);
 }
 
 ml_status ml_visit_blocks(ml_device device, ml_block_visitor *visit, void *context) {
@@ -82,17 +99,15 @@ ml_status ml_visit_blocks(ml_device device, ml_block_visitor *visit, void *conte
 static ml_status visit_tags(ml_slot *slot, ml_tag_visitor *visit, void *context) {
   ML_TRY(ml_require(visit));
   const ml_tags *tags = &slot->pool->tags;
-  ml_tag_info *copies = calloc(tags->count, sizeof *copies);
+  ML_FREED ml_tag_info *copies = calloc(tags->count, sizeof *copies);
   if (!copies) return ml_fail_no_host_memory();
   size_t count = 0;
   for (uint32_t number = 0; number < tags->count; number++)
     if (tags->items[number].was_used) copies[count++] = ml_tags_describe(tags, number);
 
-  ml_slot_pin_and_unlock(slot);
+  ML_RELEASED_BY(unpin_if_left) ml_slot *visited = begin_visit(slot);
   for (size_t i = 0; i < count; i++) visit(&copies[i], context);
-  free(copies);
-  ml_slot_lock_and_unpin(slot);
-  return ML_OK;
+  return end_visit(&visited);
 }
 
 ml_status ml_visit_tags(ml_device device, ml_tag_visitor *visit, void *context) {
