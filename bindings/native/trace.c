@@ -114,13 +114,22 @@ static int export_perfetto(lua_State *L) {
   return 0;
 }
 
+static const char the_recording; /* Its object is made first, so that stopping needs no memory. */
+
 static int start_recording(lua_State *L) {
+  mlua_new_trace(L);
+  mlua_set_private(L, &the_recording);
   mlua_check(L, ml_recording_start());
   return 0;
 }
 
 static int stop_recording(lua_State *L) {
-  return mlua_return_trace(L, ml_recording_stop(mlua_new_trace(L)));
+  mlua_get_private(L, &the_recording);
+  mlua_trace *object = lua_touserdata(L, -1);
+  if (!object) mlua_raise(L, "no recording is being made");
+  lua_pushnil(L);
+  mlua_set_private(L, &the_recording);
+  return mlua_return_trace(L, ml_recording_stop(&object->trace));
 }
 
 static void push_track(lua_State *L, ml_track_info figures) {

@@ -198,4 +198,25 @@ function errors.finally(cleanup, fn, ...)
   return conclude(cleanup, xpcall(fn, errors.annotate, ...))
 end
 
+---For one who takes an error as an answer, which a host that is short of memory is not.
+---@param problem any
+function errors.raise_if_hosts(problem)
+  if problem == "not enough memory" or tostring(problem):find "the host ha[sd] no memory" then
+    error(problem, 0)
+  end
+end
+
+---The result of a try, or nil if it is refused.
+---@generic T
+---@param fn fun(...): T
+---@param ... any
+---@return T?
+function errors.unless_refused(fn, ...)
+  local succeeded, result = pcall(fn, ...)
+  if succeeded then
+    return result
+  end
+  errors.raise_if_hosts(result)
+end
+
 return errors

@@ -1,4 +1,5 @@
 -- A device's settings, as they pass from configuration to flags to a script.
+local errors = require "memlab.errors"
 local native = require "memlab.native"
 local number_as_text = require("memlab.text").number
 local policies = require "memlab.policies"
@@ -82,6 +83,7 @@ local function try_to_open(chosen)
   if opened then
     opened, result = pcall(internal.close, result)
   end
+  errors.raise_if_hosts(result)
   return not opened and (tostring(result):gsub("^%a+: ", "")) or nil
 end
 

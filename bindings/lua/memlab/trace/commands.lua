@@ -104,9 +104,9 @@ local function verify_track(trace, track, chosen)
   for _, version in ipairs(options:find "version" and {} or TORCH_VERSIONS) do
     if best.verdict ~= "matched" then
       local named = ("%s%sversion:%s"):format(options, options == "" and "" or ",", version)
-      local is_valid, other =
-        pcall(verify_once, trace, track, tables.copy(chosen, { options = named }))
-      best = is_valid and other.matched > best.matched and other or best
+      local settings_named = tables.copy(chosen, { options = named })
+      local other = errors.unless_refused(verify_once, trace, track, settings_named)
+      best = other and other.matched > best.matched and other or best
     end
   end
   return best
@@ -165,8 +165,7 @@ end
 ---@return memlab.Verification?
 local function check_model(trace, track, device, chosen)
   local function under(bounds)
-    local succeeded, verification = pcall(verify_track, trace, track, bounds)
-    return succeeded and verification or nil
+    return errors.unless_refused(verify_track, trace, track, bounds)
   end
   local own = device.has_segments and under {} or nil
   local other = own

@@ -137,14 +137,15 @@ end
 ---@return any ...
 function traces.record(fn, ...)
   errors.check_type("record", "the first argument", fn, "function")
-  internal.record()
   local trace
+  local function stop()
+    trace = internal.stop_recording()
+  end
   local function after(...)
     return trace, ...
   end
-  return after(errors.finally(function()
-    trace = internal.stop_recording()
-  end, fn, ...))
+  internal.record()
+  return after(errors.finally(stop, fn, ...))
 end
 
 ---@class memlab.EventOptions: memlab.Selection
