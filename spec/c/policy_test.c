@@ -1,17 +1,7 @@
 /* Policies that a C program defines. */
 #include <stdlib.h>
 
-#include "support.h"
-
-static ml_status place_first_fit(void *state, ml_placer *pool, const ml_policy_request *request,
-                                 ml_extent *block) {
-  (void)state;
-  ml_status status = ml_placer_first_fit(pool, request->bytes, NULL, NULL, block);
-  if (status == ML_OUT_OF_MEMORY)
-    status = ml_placer_grow(pool, larger(request->bytes, MIB), NULL, block);
-  block->size = request->bytes;
-  return status;
-}
+#include "first_fit.h"
 
 static ml_status place_at_the_start(void *state, ml_placer *pool, const ml_policy_request *request,
                                     ml_extent *block) {

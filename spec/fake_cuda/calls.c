@@ -29,11 +29,18 @@ static _Thread_local call_id current_call;
 static _Thread_local CUresult injected;
 static _Thread_local bool in_callback;
 
-void lock_driver(void) { pthread_mutex_lock(&driver_lock); }
+/* Where a test also has spec/fake_host, the driver's own memory is not memlab's to answer for. */
+__attribute__((weak, visibility("default"))) void fake_host_spare_thread(bool is_spared);
+
+void lock_driver(void) {
+  if (fake_host_spare_thread) fake_host_spare_thread(true);
+  pthread_mutex_lock(&driver_lock);
+}
 
 void unlock_driver(const CUresult *unused) {
   (void)unused;
   pthread_mutex_unlock(&driver_lock);
+  if (fake_host_spare_thread) fake_host_spare_thread(false);
 }
 
 void violate_here(const char *format, ...) {

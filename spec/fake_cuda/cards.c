@@ -85,12 +85,12 @@ void read_settings(void) {
   read_with(read_failure, "FAKE_CUDA_FAIL");
 }
 
-static void resume_parent(void) { pthread_mutex_unlock(&driver_lock); }
+static void resume_parent(void) { unlock_driver(NULL); }
 
 static void resume_child(void) {
   is_forked = true;
   is_initialised = false;
-  pthread_mutex_unlock(&driver_lock);
+  unlock_driver(NULL);
 }
 
 CUresult fake_cuInit(unsigned flags) {
