@@ -180,7 +180,8 @@ void mlua_add_tag(const ml_tag_info *info, void *L); /* To the table on top of t
 
 typedef struct mlua_trace {
   const mlua_class *class;
-  ml_trace *trace; /* Null once collected. */
+  ml_trace *trace;    /* Null once collected. */
+  size_t open_trials; /* Whose threads may be reading it, so that only the collector can free it. */
 } mlua_trace;
 
 extern const mlua_class mlua_trace_class;

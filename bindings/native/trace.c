@@ -78,8 +78,8 @@ static int load(lua_State *L) {
 }
 
 static int close_trace(lua_State *L) {
-  mlua_check_object(L, 1, &mlua_trace_class);
-  return collect(L);
+  const mlua_trace *object = mlua_check_object(L, 1, &mlua_trace_class);
+  return object->open_trials > 0 ? 0 : collect(L);
 }
 
 static int save(lua_State *L) {

@@ -3,6 +3,7 @@
 
 typedef struct trials_object {
   const mlua_class *class;
+  mlua_trace *source;
   ml_trials *trials;
   ml_replay *latest; /* Held here so that an error in Lua cannot leak it. */
 } trials_object;
@@ -19,6 +20,7 @@ static int close_trials(lua_State *L) {
   trials_object *object = mlua_check_object(L, 1, &trials_class);
   ml_trials_destroy(object->trials);
   ml_replay_destroy(object->latest);
+  if (object->source) object->source->open_trials--;
   *object = (trials_object){.class = &trials_class};
   return 0;
 }
@@ -31,6 +33,8 @@ static int start(lua_State *L) {
   lua_settop(L, STOPS_AT_FAILURE);
   trials_object *object = mlua_new_object(L, &trials_class, sizeof *object);
   mlua_keep_alive(L, TRACE);
+  object->source = lua_touserdata(L, TRACE);
+  object->source->open_trials++;
   mlua_check(L, ml_trials_create(trace, track, end, &object->trials));
   for (int i = 1, count = (int)lua_objlen(L, SETTINGS); i <= count; i++) {
     lua_rawgeti(L, SETTINGS, i);
