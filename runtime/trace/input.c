@@ -9,11 +9,10 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
-#include "core/clock.h"
 #include "core/error.h"
 #include "core/progress.h"
+#include "trace/file_limits.h"
 
 enum { READ_SIZE = 128 * 1024 };
 
@@ -21,14 +20,13 @@ static ml_status fail_in_system(const ml_input *input) {
   return ml_fail(ML_SYSTEM_ERROR, "%s: cannot read it: %s", input->name, strerror(errno));
 }
 
-static ml_status adopt_descriptor(ml_input *input, int descriptor) {
+static ml_status examine_file(ml_input *input) {
   struct stat about;
-  if (fstat(descriptor, &about) != 0) return fail_in_system(input);
+  if (fstat(input->source.descriptor, &about) != 0) return fail_in_system(input);
   if (S_ISREG(about.st_mode)) input->file_size = (uint64_t)about.st_size;
   if (S_ISDIR(about.st_mode))
     return ml_fail(ML_BAD_INPUT, "%s: it is a folder; name a recording inside it", input->name);
-  input->file = gzdopen(descriptor, "rb");
-  return input->file ? ML_OK : ml_fail_no_host_memory();
+  return ML_OK;
 }
 
 ml_status ml_input_open(const char *path, ml_file_limits limits, ml_input *input) {
@@ -38,35 +36,21 @@ ml_status ml_input_open(const char *path, ml_file_limits limits, ml_input *input
   ML_TRY(ml_array_reserve(&input->buffer, READ_SIZE));
   input->next = input->end = input->buffer.items;
 
-  /* zlib closes what it is given, and standard input is not ours to close. */
-  int descriptor =
-      is_standard ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return fail_in_system(input);
-  ml_status status = adopt_descriptor(input, descriptor);
-  if (status != ML_OK) close(descriptor);
-  return status;
+  input->source.descriptor = is_standard ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
+  if (input->source.descriptor < 0) return fail_in_system(input);
+  input->owns_descriptor = !is_standard;
+  return examine_file(input);
 }
 
 void ml_input_close(ml_input *input) {
-  if (input->file) gzclose(input->file);
+  ml_source_destroy(&input->source);
+  if (input->owns_descriptor) close(input->source.descriptor);
   free(input->buffer.items);
   ml_progress_end();
 }
 
 static uint64_t end_offset(const ml_input *input) {
   return input->buffer_offset + input->buffer.count;
-}
-
-static ml_status check_stream(const ml_input *input) {
-  int error;
-  gzerror(input->file, &error);
-  switch (error) {
-  case Z_OK: return ML_OK;
-  case Z_ERRNO: return fail_in_system(input);
-  case Z_MEM_ERROR: return ml_fail_no_host_memory();
-  case Z_BUF_ERROR: return ml_input_fail(input, end_offset(input), "the gzip data is cut short");
-  default: return ml_input_fail(input, end_offset(input), "the gzip data is damaged past here");
-  }
 }
 
 static void drop_taken_bytes(ml_input *input) {
@@ -77,21 +61,26 @@ static void drop_taken_bytes(ml_input *input) {
   input->end = input->next + input->buffer.count;
 }
 
-static void report_progress(const ml_input *input) {
-  uint64_t done = input->file_size ? (uint64_t)gzoffset(input->file) : end_offset(input);
-  ml_progress_update(ML_LOADING, done, input->file_size);
+static ml_status check_unpacked(const ml_input *input) {
+  if (!input->source.gzip) return ML_OK;
+  ML_TRY(ml_check_unpacked(&input->limits, end_offset(input)));
+  return ml_input_check_expansion(input, end_offset(input));
 }
 
 static ml_status read_more(ml_input *input) {
   ML_TRY(ml_array_reserve(&input->buffer, READ_SIZE));
-  int count = gzread(input->file, input->buffer.items + input->buffer.count, READ_SIZE);
-  if (count > 0) input->buffer.count += (size_t)count;
+  size_t count;
+  ml_status status =
+      ml_source_read(&input->source, input->buffer.items + input->buffer.count, READ_SIZE, &count);
+  input->buffer.count += count;
   input->is_drained = count < READ_SIZE;
   input->next = input->buffer.items;
   input->end = input->next + input->buffer.count;
-  ML_TRY(ml_check_interrupt()); /* First, since the signal may have made the read fail. */
-  ML_TRY(check_stream(input));
-  report_progress(input);
+  if (status == ML_SYSTEM_ERROR)
+    return ml_fail(status, "%s: %s", input->name, ml_last_error_cause());
+  ML_TRY(ml_at_byte(input, end_offset(input), status == ML_OK ? check_unpacked(input) : status));
+  ml_progress_update(ML_LOADING, input->file_size ? input->source.stored_bytes : end_offset(input),
+                     input->file_size);
   return ML_OK;
 }
 
@@ -121,6 +110,15 @@ void ml_input_replace_rest(ml_input *input, unsigned char *bytes, size_t count) 
   input->buffer.count = input->buffer.capacity = count;
   input->next = bytes;
   input->end = bytes + count;
+}
+
+ml_status ml_input_check_expansion(const ml_input *input, uint64_t bytes) {
+  return ml_check_expansion(&input->limits, input->source.stored_bytes, bytes);
+}
+
+ml_status ml_at_byte(const ml_input *input, uint64_t offset, ml_status status) {
+  return status == ML_BAD_INPUT ? ml_input_fail(input, offset, "%s", ml_last_error_cause())
+                                : status;
 }
 
 void ml_input_set_cause(const ml_input *input, uint64_t offset, const char *format, ...) {

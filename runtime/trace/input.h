@@ -7,17 +7,19 @@
 
 #include "core/array.h"
 #include "memlab/file_limits.h"
+#include "trace/source.h"
 
 typedef struct ml_input {
   const char *name; /* For messages: the path, or "standard input". */
   const unsigned char *next, *end;
   ml_file_limits limits; /* None is 0. */
 
-  struct gzFile_s *file;
+  ml_source source;
   ML_ARRAY(unsigned char) buffer;
   uint64_t buffer_offset;
   uint64_t file_size; /* 0 unless it is a regular file. */
-  bool is_drained;    /* The file has nothing past `end`. */
+  bool owns_descriptor;
+  bool is_drained; /* The file has nothing past `end`. */
 } ml_input;
 
 /* The path "-" is standard input. Close it even if this fails. */
@@ -37,7 +39,8 @@ ml_status ml_input_fill(ml_input *input, size_t count);
 ml_status ml_input_fill_or_fail(ml_input *input, size_t count);
 
 /* Makes `count` bytes available, or all that are left. The buffer grows only as bytes arrive, so
- * the count may come from the file. A gzip stream that is damaged or cut short is ML_BAD_INPUT. */
+ * the count may come from the file. A gzip stream that is damaged, cut short or past a limit is
+ * ML_BAD_INPUT. */
 static inline ml_status ml_input_peek(ml_input *input, size_t count) {
   return ml_input_available(input) >= count ? ML_OK : ml_input_fill(input, count);
 }
@@ -52,6 +55,12 @@ ml_status ml_input_skip_rest(ml_input *input);
 
 /* For a drained input: puts `bytes`, which it will free, in place of what is left. */
 void ml_input_replace_rest(ml_input *input, unsigned char *bytes, size_t count);
+
+/* Whether what was read so far may stand for this many bytes. The cause names no place. */
+ml_status ml_input_check_expansion(const ml_input *input, uint64_t bytes);
+
+/* Puts the file and the byte before the cause, if the status is ML_BAD_INPUT. */
+ml_status ml_at_byte(const ml_input *input, uint64_t offset, ml_status status);
 
 /* Yields ML_BAD_INPUT with "NAME: byte OFFSET: cause". The cause may quote the previous one. */
 #define ml_input_fail(input, offset, ...)                                                          \

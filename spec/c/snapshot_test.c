@@ -292,7 +292,7 @@ TEST(a_damaged_pickle_is_refused) {
 
 TEST(a_small_file_cannot_cost_much) {
   assert_refused("None <72 ff ff ff ff>", "memo index");
-  assert_refused("<8d ff ff ff ff ff ff ff ff>", "cut short");
+  assert_refused("<8d ff ff ff ff ff ff ff ff>", "a string is longer than");
   assert_refused("<8e ff ff ff ff ff ff ff 7f>", "cut short");
   assert_refused("<5d 94 68 00 61>", "contains itself");
 

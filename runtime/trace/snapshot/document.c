@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/inlining.h"
+#include "trace/file_limits.h"
 
 _Static_assert((int)WORD_KEY_COUNT <= ML_PICKLE_MOST_KEYS, "a dict can keep every key");
 
@@ -58,6 +59,11 @@ static ml_status condense_frame(const ml_fields *fields, ml_pickle_value *conden
   return ML_OK;
 }
 
+static ml_status count_event(ml_document *document) {
+  document->pickle.condensed_bytes += sizeof(ml_snapshot_event);
+  return ml_check_events(document->input, document->events.count);
+}
+
 ML_HOT_PATH static ml_status condense_dict(void *document, uint64_t offset,
                                            ml_pickle_value *condensed) {
   ml_fields *fields = &((ml_document *)document)->offered;
@@ -68,7 +74,8 @@ ML_HOT_PATH static ml_status condense_dict(void *document, uint64_t offset,
     return ML_OK;
   if (fields->of[WORD_action] && fields->of[WORD_size]) {
     ml_status status = condense_event(fields, condensed);
-    return status == ML_BAD_INPUT ? ML_OK : status;
+    if (status != ML_OK) return status == ML_BAD_INPUT ? ML_OK : status;
+    return count_event(document);
   }
   bool is_frame = has_string(fields, WORD_filename) && has_string(fields, WORD_name);
   return is_frame ? condense_frame(fields, condensed) : ML_OK;
@@ -156,9 +163,7 @@ ml_status ml_document_load(ml_document *document) {
     uint32_t number;
     ML_TRY(ml_intern(&pickle->strings, ml_word_text(word), &number));
   }
-  ML_TRY(ml_pickle_load(pickle, document->input));
-  document->items_left = ml_input_offset(document->input);
-  return ML_OK;
+  return ml_pickle_load(pickle, document->input);
 }
 
 static void destroy_numbering(ml_numbering *numbering) {

@@ -56,7 +56,7 @@ typedef struct ml_document {
   ml_map texts;                /* The trace's number for a string of the pickle. */
   ML_ARRAY(uint32_t) frames;   /* Room for one stack. */
   ml_fields offered;           /* The dict that is being condensed, and otherwise empty. */
-  uint64_t items_left;         /* What lists may still yield; see ml_document_list. */
+  uint64_t items_read;         /* Of all lists; see ml_document_list. */
 } ml_document;
 
 /* Give it an `input` and a `trace`, and destroy it even if this fails. */
@@ -88,7 +88,8 @@ static inline bool ml_fields_say(const ml_fields *fields, ml_word key, ml_word w
 }
 
 /* An absent list is empty. A pickle can repeat a long list for two bytes a time, so all the lists
- * that are read may together have no more items than the file has bytes. */
+ * that are read may together have no more items than the file has bytes. They count towards its
+ * expansion too. */
 ml_status ml_document_list(ml_document *document, ml_pickle_value list, const char *what,
                            uint64_t offset, ml_pickle_items *items);
 ml_status ml_fields_list(const ml_fields *fields, ml_word key, ml_pickle_items *items);

@@ -5,6 +5,9 @@
 #include "core/error.h"
 #include "trace/snapshot/document.h"
 
+/* About the bytes that an item of a list comes to take, as an event and its op or as a block. */
+enum { ITEM_COST = 96 };
+
 /* Leaves numbers over for stand-in streams. */
 enum { MOST_NUMBERED = 1 << 15 };
 
@@ -50,11 +53,12 @@ ml_status ml_document_list(ml_document *document, ml_pickle_value list, const ch
   if (!list) return ML_OK;
   ML_TRY(expect_type(document, list, ML_PICKLE_SEQUENCE, what, offset));
   *items = ml_pickle_items_of(&document->pickle, list);
-  if (items->count > document->items_left)
+  document->items_read += items->count;
+  if (document->items_read > ml_input_offset(document->input))
     return ml_input_fail(document->input, items->offset,
                          "not a snapshot: it repeats one list over and over, as %s", what);
-  document->items_left -= items->count;
-  return ML_OK;
+  return ml_at_byte(document->input, items->offset,
+                    ml_input_check_expansion(document->input, document->items_read * ITEM_COST));
 }
 
 ml_status ml_fields_require(const ml_fields *fields, ml_word key) {

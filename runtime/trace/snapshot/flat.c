@@ -73,7 +73,8 @@ static bool take_long(cursor *at, ml_pickle_value *value) {
 
 static bool take_string(cursor *at, ml_pickle_value *value) {
   uint64_t length = take_argument(at, *at->next == PICKLE_SHORT_BINUNICODE ? 1 : 4);
-  if (at->last - at->next < (ptrdiff_t)length) return false;
+  if (at->last - at->next < (ptrdiff_t)length || length > at->input->limits.max_string)
+    return false;
   if (!succeeds(at, ml_machine_make_string(at->machine, at->next, length, value))) return false;
   at->next += length;
   take_memoize(at, *value);
@@ -82,8 +83,7 @@ static bool take_string(cursor *at, ml_pickle_value *value) {
 
 static bool finish_sequence(cursor *at, ml_pickle_items items, ml_pickle_value *value) {
   ml_pickle_value finished; /* Only this has its address taken, so `value` can be a register. */
-  if (!succeeds(at, ml_pickle_finish_sequence(at->machine->pickle, &items, &finished)))
-    return false;
+  if (!succeeds(at, ml_machine_finish_sequence(at->machine, &items, &finished))) return false;
   *value = finished;
   return true;
 }
@@ -164,14 +164,13 @@ static bool take_entries(cursor *at, ml_pickle_entries *entries) {
 }
 
 static bool take_dict(cursor *at, ml_pickle_value *dict) {
-  ml_pickle *pickle = at->machine->pickle;
   size_t memo_index = at->memo_count;
   uint64_t offset = offset_of(at);
   if (at->next >= at->last || !take_opcode(at, PICKLE_EMPTY_DICT)) return false;
   bool is_memoized = take_memoize(at, ML_PICKLE_ABSENT);
-  ml_pickle_entries entries = pickle->entries;
+  ml_pickle_entries entries = at->machine->pickle->entries;
   bool is_taken = take_opcode(at, PICKLE_MARK) && take_entries(at, &entries) &&
-                  succeeds(at, ml_pickle_finish_dict(pickle, entries, offset, dict));
+                  succeeds(at, ml_machine_finish_dict(at->machine, entries, offset, dict));
   ml_pickle_clear(entries);
   if (is_taken && is_memoized) at->memo[memo_index] = *dict;
   return is_taken;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/numbers.h"
+#include "trace/file_limits.h"
 
 #define NO_MEMO_INDEX SIZE_MAX
 
@@ -15,6 +15,14 @@ void ml_machine_destroy(ml_pickle_machine *machine) {
   free(machine->open.items);
   free(machine->text.items);
   ml_known_lists_destroy(&machine->known_lists);
+}
+
+uint64_t ml_machine_bytes(const ml_pickle_machine *machine) {
+  /* A value is copied from the stack to `contents`, and from there to the heap. */
+  size_t words = 3 * machine->stack.count + 2 * machine->contents.count +
+                 machine->pickle->heap.count + machine->memo.count + machine->marks.count;
+  return words * sizeof(ml_pickle_value) + machine->open.count * sizeof(ml_open_container) +
+         machine->pickle->condensed_bytes;
 }
 
 static bool is_open(ml_pickle_value value) { return ml_pickle_type_of(value) == ML_PICKLE_OPEN; }
@@ -33,50 +41,14 @@ static ml_status require_values(const ml_pickle_machine *machine, size_t count) 
   return ml_fail(ML_BAD_INPUT, "the pickle is damaged: an opcode lacks its operands");
 }
 
-static ml_status begin_storing(ml_pickle *pickle, ml_pickle_type type, size_t count,
-                               uint64_t offset, ml_pickle_value *stored) {
-  ML_TRY(ml_array_reserve(&pickle->heap, 2 + count));
-  *stored = ml_pickle_make(type, pickle->heap.count);
-  ml_array_push(&pickle->heap, offset);
-  ml_array_push(&pickle->heap, count);
-  return ML_OK;
-}
-
-/* With one entry for each known key, looking into a dict costs little however large it was. */
-ml_status ml_pickle_finish_dict(ml_pickle *pickle, ml_pickle_entries entries, uint64_t offset,
-                                ml_pickle_value *value) {
-  *value = ML_PICKLE_ABSENT;
-  ML_TRY(pickle->condense_dict(pickle->context, offset, value));
-  if (*value) return ML_OK;
-  ML_TRY(begin_storing(pickle, ML_PICKLE_DICT, 2 * (size_t)ml_count_ones(entries.keys), offset,
-                       value));
-  for (uint64_t keys = entries.keys; keys; keys &= keys - 1) {
-    unsigned key = (unsigned)__builtin_ctzll(keys);
-    ml_array_push(&pickle->heap, ml_pickle_make(ML_PICKLE_STRING, key));
-    ml_array_push(&pickle->heap, entries.of[key]);
-  }
-  return ML_OK;
-}
-
-ml_status ml_pickle_finish_sequence(ml_pickle *pickle, const ml_pickle_items *items,
-                                    ml_pickle_value *value) {
-  *value = items->count == 0 ? pickle->empty_sequence : ML_PICKLE_ABSENT;
-  if (items->count > 0) ML_TRY(pickle->condense_sequence(pickle->context, items, value));
-  if (*value) return ML_OK;
-  ML_TRY(begin_storing(pickle, ML_PICKLE_SEQUENCE, items->count, items->offset, value));
-  for (size_t i = 0; i < items->count; i++) ml_array_push(&pickle->heap, items->at[i]);
-  if (items->count == 0) pickle->empty_sequence = *value;
-  return ML_OK;
-}
-
-static ml_status finish(ml_pickle *pickle, ml_pickle_type type, const ml_pickle_items *items,
-                        ml_pickle_value *value) {
-  if (type == ML_PICKLE_SEQUENCE) return ml_pickle_finish_sequence(pickle, items, value);
+static ml_status finish(ml_pickle_machine *machine, ml_pickle_type type,
+                        const ml_pickle_items *items, ml_pickle_value *value) {
+  if (type == ML_PICKLE_SEQUENCE) return ml_machine_finish_sequence(machine, items, value);
   *value = ml_pickle_make(type, 0);
   if (type != ML_PICKLE_DICT) return ML_OK;
-  ml_pickle_entries entries = pickle->entries;
+  ml_pickle_entries entries = machine->pickle->entries;
   ml_pickle_enter_all(&entries, items);
-  ml_status status = ml_pickle_finish_dict(pickle, entries, items->offset, value);
+  ml_status status = ml_machine_finish_dict(machine, entries, items->offset, value);
   ml_pickle_clear(entries);
   return status;
 }
@@ -89,7 +61,7 @@ static ml_status seal(ml_pickle_machine *machine, ml_pickle_value *value) {
     size_t end = is_last ? machine->contents.count : container[1].first_item;
     ml_pickle_items items = {machine->contents.items + container->first_item,
                              end - container->first_item, container->offset};
-    ML_TRY(finish(machine->pickle, container->type, &items, &container->sealed));
+    ML_TRY(finish(machine, container->type, &items, &container->sealed));
 
     size_t index = container->memo_index;
     if (index != NO_MEMO_INDEX && machine->memo.items[index] == *value)
@@ -119,6 +91,7 @@ ml_status ml_machine_make_string(ml_pickle_machine *machine, const unsigned char
 }
 
 ml_status ml_machine_mark(ml_pickle_machine *machine) {
+  ML_TRY(ml_check_nesting(machine->limits, machine->marks.count + 1));
   ML_TRY(ml_array_reserve(&machine->marks, 1));
   ml_array_push(&machine->marks, machine->stack.count);
   return ML_OK;

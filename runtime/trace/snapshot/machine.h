@@ -20,6 +20,7 @@ typedef struct ml_open_container {
 
 typedef struct ml_pickle_machine {
   ml_pickle *pickle;
+  const ml_file_limits *limits;
   ML_ARRAY(ml_pickle_value) stack, memo, contents;
   ML_ARRAY(size_t) marks;           /* Heights of the stack. */
   ML_ARRAY(ml_open_container) open; /* In the order that they have on the stack. */
@@ -28,6 +29,9 @@ typedef struct ml_pickle_machine {
 } ml_pickle_machine;
 
 void ml_machine_destroy(ml_pickle_machine *machine);
+
+/* The memory that it and its pickle take, or will once what is on the stack has been stored. */
+uint64_t ml_machine_bytes(const ml_pickle_machine *machine);
 
 static inline ml_status ml_machine_push(ml_pickle_machine *machine, ml_pickle_value value) {
   ML_TRY(ml_array_reserve(&machine->stack, 1));
@@ -42,10 +46,10 @@ ml_status ml_machine_make_string(ml_pickle_machine *machine, const unsigned char
                                  size_t length, ml_pickle_value *string);
 
 /* These give a complete container its final value: condensed, or else in the heap. */
-ml_status ml_pickle_finish_sequence(ml_pickle *pickle, const ml_pickle_items *items,
-                                    ml_pickle_value *value);
-ml_status ml_pickle_finish_dict(ml_pickle *pickle, ml_pickle_entries entries, uint64_t offset,
-                                ml_pickle_value *value);
+ml_status ml_machine_finish_sequence(ml_pickle_machine *machine, const ml_pickle_items *items,
+                                     ml_pickle_value *value);
+ml_status ml_machine_finish_dict(ml_pickle_machine *machine, ml_pickle_entries entries,
+                                 uint64_t offset, ml_pickle_value *value);
 
 ml_status ml_machine_mark(ml_pickle_machine *machine);
 

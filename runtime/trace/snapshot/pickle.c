@@ -6,11 +6,12 @@
 #include <string.h>
 
 #include "core/numbers.h"
+#include "trace/file_limits.h"
 #include "trace/lines.h"
 #include "trace/snapshot/flat.h"
 #include "trace/snapshot/opcodes.h"
 
-enum { HIGHEST_PROTOCOL = 5 };
+enum { HIGHEST_PROTOCOL = 5, BYTES_BETWEEN_CHECKS = 4096 };
 
 #define ONLY_DATA "a snapshot holds only data, and memlab executes nothing"
 
@@ -18,6 +19,7 @@ typedef struct loader {
   ml_pickle_machine machine;
   ml_input *input;
   uint64_t offset; /* Of the opcode in hand. */
+  uint64_t next_check;
   bool has_stopped;
   bool is_cause_placed; /* The input itself failed, and has named the byte. */
 } loader;
@@ -68,6 +70,7 @@ static ml_status push(loader *load, ml_pickle_type type, uint64_t payload) {
 }
 
 static ml_status push_long(loader *load, size_t length) {
+  ML_TRY(ml_check_string(&load->input->limits, "a number", length));
   const unsigned char *bytes;
   ML_TRY(take(load, length, &bytes));
   uint64_t bits = little_endian(load, bytes, ml_min(length, sizeof bits));
@@ -75,6 +78,7 @@ static ml_status push_long(loader *load, size_t length) {
 }
 
 static ml_status push_string(loader *load, size_t length) {
+  ML_TRY(ml_check_string(&load->input->limits, "a string", length));
   const unsigned char *bytes;
   ml_pickle_value string;
   ML_TRY(take(load, length, &bytes));
@@ -91,9 +95,11 @@ static ml_status skip_bytes(loader *load, uint64_t length) {
 
 /* Picklers count up from 0 or 1, so the memo is never longer than the file so far. */
 static ml_status remember_at(loader *load, uint64_t index) {
-  if (index <= load->offset) return ml_machine_remember(&load->machine, index);
-  return ml_fail(ML_BAD_INPUT, "the pickle is damaged: memo index %" PRIu64 " is out of order",
-                 index);
+  if (index > load->offset)
+    return ml_fail(ML_BAD_INPUT, "the pickle is damaged: memo index %" PRIu64 " is out of order",
+                   index);
+  ML_TRY(ml_input_check_expansion(load->input, index * sizeof(ml_pickle_value)));
+  return ml_machine_remember(&load->machine, index);
 }
 
 static ml_status open_marked(loader *load, ml_pickle_type type) {
@@ -225,15 +231,23 @@ static ml_status execute(loader *load, unsigned char opcode, uint64_t argument) 
   }
 }
 
+/* A byte can stand for 70 in memory, so the limit on unpacking is not enough. */
+static ml_status check_memory(loader *load) {
+  load->next_check = load->offset + BYTES_BETWEEN_CHECKS;
+  return ml_input_check_expansion(load->input, ml_machine_bytes(&load->machine));
+}
+
 static ml_status step(loader *load) {
   load->offset = ml_input_offset(load->input);
+  if (load->offset >= load->next_check) ML_TRY(check_memory(load));
   const unsigned char *bytes;
   ML_TRY(take(load, 1, &bytes));
   if (*bytes == PICKLE_EMPTY_DICT) {
     ML_TRY(ml_machine_close_dict(&load->machine));
     load->input->next = bytes;
-    ML_TRY(ml_read_flat_dicts(&load->machine, load->input));
+    ml_status status = ml_read_flat_dicts(&load->machine, load->input);
     load->offset = ml_input_offset(load->input);
+    ML_TRY(status);
     ML_TRY(take(load, 1, &bytes));
   }
   unsigned char opcode = *bytes;
@@ -242,7 +256,7 @@ static ml_status step(loader *load) {
 }
 
 ml_status ml_pickle_load(ml_pickle *pickle, ml_input *input) {
-  loader load = {.machine = {.pickle = pickle}, .input = input};
+  loader load = {.machine = {.pickle = pickle, .limits = &input->limits}, .input = input};
   ml_status status = ml_array_reserve(&load.machine.contents, 1);
   if (status == ML_OK) status = ml_array_reserve(&load.machine.stack, 1);
   while (status == ML_OK && !load.has_stopped) status = step(&load);

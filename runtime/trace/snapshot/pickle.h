@@ -90,20 +90,27 @@ typedef struct ml_pickle {
   ml_status (*condense_sequence)(void *context, const ml_pickle_items *items,
                                  ml_pickle_value *condensed);
   void *context;
+  uint64_t condensed_bytes; /* What the condenser has kept, which counts towards the limits. */
 
-  ML_ARRAY(uint64_t) heap;        /* Floats, and containers as an offset, a count and the items. */
+  ML_ARRAY(uint64_t) heap;        /* Floats and containers. */
   ml_pickle_value empty_sequence; /* One serves for all. 0 until there is one. */
   ml_pickle_value root;
 } ml_pickle;
 
-/* Reads up to the STOP opcode. A fault is ML_BAD_INPUT with its byte. */
+/* Reads up to the STOP opcode. A fault, or passing one of the input's limits, is ML_BAD_INPUT with
+ * its byte. */
 ml_status ml_pickle_load(ml_pickle *pickle, ml_input *input);
 void ml_pickle_destroy(ml_pickle *pickle);
+
+/* The words of a container in the heap. */
+enum { ML_STORED_OFFSET, ML_STORED_COUNT, ML_STORED_DEPTH, ML_STORED_ITEMS };
 
 /* Of a sequence or a dict. While loading, they last only until the condenser returns. */
 static inline ml_pickle_items ml_pickle_items_of(const ml_pickle *pickle, ml_pickle_value value) {
   const uint64_t *words = pickle->heap.items + ml_pickle_payload(value);
-  return (ml_pickle_items){.offset = words[0], .count = words[1], .at = words + 2};
+  return (ml_pickle_items){.offset = words[ML_STORED_OFFSET],
+                           .count = words[ML_STORED_COUNT],
+                           .at = words + ML_STORED_ITEMS};
 }
 
 static inline const char *ml_pickle_string(const ml_pickle *pickle, ml_pickle_value value) {

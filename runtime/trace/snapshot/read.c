@@ -3,6 +3,7 @@
 
 #include "core/error.h"
 #include "core/numbers.h"
+#include "trace/file_limits.h"
 #include "trace/formats.h"
 #include "trace/snapshot/gpu.h"
 #include "trace/snapshot/options.h"
@@ -31,6 +32,7 @@ static ml_status read_event_lists(reader *read, const ml_fields *root) {
   ml_document *document = &read->document;
   ml_pickle_items lists;
   ML_TRY(ml_fields_list(root, WORD_device_traces, &lists));
+  uint64_t total = 0;
   for (size_t index = 0; index < lists.count; index++) {
     ml_pickle_items events;
     ML_TRY(ml_document_list(document, lists.at[index], "a GPU's events", lists.offset, &events));
@@ -39,6 +41,8 @@ static ml_status read_event_lists(reader *read, const ml_fields *root) {
       return ml_input_fail(document->input, events.offset,
                            "events are on GPU %zu, but the last can be %d", index,
                            ML_MOST_GPUS - 1);
+    total += events.count;
+    ML_TRY(ml_at_byte(document->input, events.offset, ml_check_events(document->input, total)));
     ML_TRY(ml_document_claim_events(document, events, &read->gpus[index].events.first));
     read->gpus[index].events.count = events.count;
   }
@@ -78,6 +82,8 @@ static ml_status add_tracks(reader *read) {
   for (uint32_t index = 0; index < ML_MOST_GPUS; index++) {
     const ml_gpu *gpu = &read->gpus[index];
     if (gpu->events.count == 0 && gpu->segments.count == 0) continue;
+    const ml_input *input = read->document.input;
+    ML_TRY(ml_at_byte(input, 0, ml_check_devices(&input->limits, trace->tracks.count + 1)));
     ml_track *track;
     ML_TRY(ml_trace_add_track(trace, index, &track));
     track->has_segments = true;
