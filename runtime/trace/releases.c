@@ -23,6 +23,8 @@ typedef struct run {
   uint64_t refused_total; /* What was reserved plus the growth, if it may be a retry; else 0. */
 } run;
 
+enum { UNASKED, NO, YES };
+
 typedef struct findings {
   ML_ARRAY(run) runs;
   uint64_t peak_reserved;
@@ -30,18 +32,31 @@ typedef struct findings {
   uint64_t least_failed_total;
   bool collects; /* Garbage, which releases before a growth that would have succeeded. */
   uint64_t least_collected_from; /* The least that was reserved before such a run. */
+  /* Whether each tells of an empty_cache. Every run may have the same huge stack or name. */
+  uint8_t *of_stacks, *of_texts;
 } findings;
 
 static bool could_collect_garbage(const ml_torch_settings *settings) {
   return settings->collection_threshold > 0 && !settings->is_expandable;
 }
 
-static bool calls_empty_cache(const ml_trace *trace, uint32_t stack) {
-  for (size_t level = 0; level < ml_trace_stack_depth(trace, stack); level++) {
-    const char *name = ml_trace_text(trace, ml_trace_frame(trace, stack, level).name);
-    if (strcmp(name, "empty_cache") == 0 || strstr(name, "emptyCache")) return true;
+static bool names_empty_cache(const ml_trace *trace, findings *found, uint32_t text) {
+  if (found->of_texts[text] == UNASKED) {
+    const char *name = ml_trace_text(trace, text);
+    found->of_texts[text] =
+        strcmp(name, "empty_cache") == 0 || strstr(name, "emptyCache") ? YES : NO;
   }
-  return false;
+  return found->of_texts[text] == YES;
+}
+
+static bool calls_empty_cache(const ml_trace *trace, findings *found, uint32_t stack) {
+  if (found->of_stacks[stack] == UNASKED) {
+    bool calls = false;
+    for (size_t level = 0; level < ml_trace_stack_depth(trace, stack) && !calls; level++)
+      calls = names_empty_cache(trace, found, ml_trace_frame(trace, stack, level).name);
+    found->of_stacks[stack] = calls ? YES : NO;
+  }
+  return found->of_stacks[stack] == YES;
 }
 
 /* Had the cache still held this segment, the request would have taken it. */
@@ -56,13 +71,12 @@ static bool would_have_served(const ml_torch_settings *settings, const ml_op *re
 }
 
 /* How much the allocator asked for next, or 0 if the run cannot have been a retry. */
-static uint64_t growth_after(const ml_trace *trace, const ml_track *track,
-                             const ml_torch_settings *settings, run found) {
+static uint64_t growth_after(const ml_track *track, const ml_torch_settings *settings, run found) {
   const ml_op *ops = track->ops.items, *end = ops + track->ops.count, *next = ops + found.end;
   uint64_t growth = 0;
   for (; next < end && (ml_is_aside(next) || ml_is_growth(next)); next++)
     growth += ml_is_growth(next) ? next->size : 0;
-  if (next == end || calls_empty_cache(trace, ops[found.first].stack)) return 0;
+  if (next == end) return 0;
   if (next->kind == ML_OP_FAILED_ALLOC) return UINT64_MAX / 2;
   if (next->kind != ML_OP_ALLOC) return 0;
   /* A segment that the request had to wait for was not in the cache when it searched. */
@@ -105,7 +119,8 @@ static ml_status survey(const ml_trace *trace, const ml_track *track,
         reserved -= ops[j].size;
         next.end = j + 1;
       }
-      uint64_t growth = growth_after(trace, track, settings, next);
+      uint64_t growth =
+          calls_empty_cache(trace, found, ops[i].stack) ? 0 : growth_after(track, settings, next);
       next.refused_total = growth ? before + growth : 0;
       if (growth) found->least_collected_from = ml_min(found->least_collected_from, before);
       ML_TRY(ml_array_reserve(&found->runs, 1));
@@ -209,13 +224,18 @@ ml_status ml_track_explain_releases(ml_trace *trace, ml_track *track) {
     settings = ml_recorded_settings(options);
   findings found = {.least_failed_total = UINT64_MAX,
                     .least_collected_from = UINT64_MAX,
-                    .collects = could_collect_garbage(&settings) && settings.fraction < 1};
-  ml_status status = survey(trace, track, &settings, &found);
+                    .collects = could_collect_garbage(&settings) && settings.fraction < 1,
+                    .of_stacks = calloc(ml_trace_stack_count(trace), 1),
+                    .of_texts = calloc(trace->symbols->texts.strings.count, 1)};
+  ml_status status = found.of_stacks && found.of_texts ? survey(trace, track, &settings, &found)
+                                                       : ml_fail_no_host_memory();
   if (status == ML_OK && could_collect_garbage(&settings) && !found.collects)
     status = look_for_collections(trace, track, &found);
   if (status == ML_OK) status = mark_own_releases(track, &found);
   track->capacity = card_that_allows(estimate_usable(&found, &settings), settings.fraction);
   track->is_capacity_estimated = track->capacity > 0;
   free(found.runs.items);
+  free(found.of_stacks);
+  free(found.of_texts);
   return status;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "core/hash.h"
 #include "trace/trace.h"
 
 /* Numbers sequences of words in order of first appearance. */
@@ -28,11 +29,17 @@ static sequence sequence_at(const sequences *table, size_t number) {
   return (sequence){table->words.items + start, table->ends.items[number] - start};
 }
 
+static uint64_t hash_of(sequence wanted) {
+  uint64_t hash = ml_hash_add(ml_hash_secret, wanted.length);
+  for (size_t i = 0; i < wanted.length; i += 2) {
+    uint64_t second = i + 1 < wanted.length ? wanted.words[i + 1] : 0;
+    hash = ml_hash_add(hash, second << 32 | wanted.words[i]);
+  }
+  return hash;
+}
+
 static uint32_t *slot_for(const sequences *table, sequence wanted) {
-  uint64_t hash = wanted.length;
-  for (size_t i = 0; i < wanted.length; i++)
-    hash = (hash + wanted.words[i]) * UINT64_C(0x9E3779B97F4A7C15);
-  for (size_t slot = hash >> 32;; slot++) {
+  for (size_t slot = hash_of(wanted);; slot++) {
     uint32_t *found = &table->slots[slot & (table->slot_count - 1)];
     if (!*found) return found;
     sequence kept = sequence_at(table, *found - 1);

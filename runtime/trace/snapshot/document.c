@@ -3,6 +3,7 @@
 #include "trace/snapshot/document.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/error.h"
 #include "core/inlining.h"
@@ -46,6 +47,16 @@ static ml_status condense_event(const ml_fields *fields, ml_pickle_value *conden
   return ML_OK;
 }
 
+/* A pickle can give every frame one long text, which a file that is made from it then repeats. */
+static ml_status measure_frame(ml_document *document, ml_frame frame) {
+  size_t length = strlen(ml_trace_text(document->trace, frame.file)) +
+                  strlen(ml_trace_text(document->trace, frame.name));
+  ML_TRY(ml_array_reserve(&document->frame_lengths, 1));
+  ml_array_push(&document->frame_lengths, length);
+  document->pickle.condensed_bytes += length;
+  return ml_input_check_expansion(document->input, document->pickle.condensed_bytes);
+}
+
 static ml_status condense_frame(const ml_fields *fields, ml_pickle_value *condensed) {
   ml_frame frame = {0};
   ML_TRY(ml_fields_text(fields, WORD_filename, &frame.file));
@@ -56,7 +67,8 @@ static ml_status condense_frame(const ml_fields *fields, ml_pickle_value *conden
   uint32_t number;
   ML_TRY(ml_trace_intern_frame(fields->document->trace, frame, &number));
   *condensed = ml_pickle_make(ML_CONDENSED_FRAME, number);
-  return ML_OK;
+  bool is_new = number == fields->document->frame_lengths.count;
+  return is_new ? measure_frame(fields->document, frame) : ML_OK;
 }
 
 static ml_status count_event(ml_document *document) {
@@ -97,6 +109,9 @@ static ml_status condense_stack(ml_document *document, const ml_pickle_items *it
     frames[i] = (uint32_t)ml_pickle_payload(items->at[i]);
   }
   if (ml_pickle_type_of(other_types)) return ML_OK;
+  uint64_t length = 0;
+  for (size_t i = 0; i < items->count; i++) length += document->frame_lengths.items[frames[i]];
+  ML_TRY(ml_check_string(&document->input->limits, "the text of a stack", length));
   uint32_t stack;
   ML_TRY(ml_trace_intern_stack(document->trace, frames, items->count, &stack));
   *condensed = ml_pickle_make(ML_CONDENSED_STACK, stack);
@@ -178,4 +193,5 @@ void ml_document_destroy(ml_document *document) {
   destroy_numbering(&document->pools);
   ml_map_destroy(&document->texts);
   free(document->frames.items);
+  free(document->frame_lengths.items);
 }

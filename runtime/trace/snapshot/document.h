@@ -51,12 +51,13 @@ typedef struct ml_document {
   ml_trace *trace;
   ml_pickle pickle;
   ML_ARRAY(ml_snapshot_event) events;
-  size_t claimed_events;       /* None from here on is in a claimed stretch. */
-  ml_numbering streams, pools; /* A pool's key has one half of its id in each 32 bits. */
-  ml_map texts;                /* The trace's number for a string of the pickle. */
-  ML_ARRAY(uint32_t) frames;   /* Room for one stack. */
-  ml_fields offered;           /* The dict that is being condensed, and otherwise empty. */
-  uint64_t items_read;         /* Of all lists; see ml_document_list. */
+  size_t claimed_events;          /* None from here on is in a claimed stretch. */
+  ml_numbering streams, pools;    /* A pool's key has one half of its id in each 32 bits. */
+  ml_map texts;                   /* The trace's number for a string of the pickle. */
+  ML_ARRAY(uint32_t) frames;      /* Room for one stack. */
+  ML_ARRAY(size_t) frame_lengths; /* Of the texts of each of the trace's frames. */
+  ml_fields offered;              /* The dict that is being condensed, and otherwise empty. */
+  uint64_t items_read;            /* Of all lists; see ml_document_list. */
 } ml_document;
 
 /* Give it an `input` and a `trace`, and destroy it even if this fails. */
