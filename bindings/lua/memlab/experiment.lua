@@ -27,8 +27,6 @@ function experiment.load(path)
   return loadfile(path ~= "-" and path or nil, "t")
 end
 
-experiment.search_folder = modules.search
-
 ---Calls a loaded script with its own `arg`, beside the modules of its folder.
 ---@param script function
 ---@param path string

@@ -62,15 +62,34 @@ local function with_fresh_randomness(fn, ...)
   end, fn, ...)
 end
 
----Runs a script in this process, on simulated devices. Raises only if it cannot be loaded.
+---Runs a script in this process, on the session's devices. Raises only if it cannot be loaded.
+---@param op string
+---@param path string
+---@param session memlab.Session
+---@return memlab.RecordedRun
+function scripts.record_in(op, path, session)
+  local script, load_fault = experiment.load(path)
+  if not script then
+    errors.raise(op, "%s", load_fault)
+  end ---@cast script function
+  local trace, has_finished, problem =
+    with_fresh_randomness(ml.trace.record, pcall, experiment.run_in, session, script, path, {})
+  local may_have_given_up = not (has_finished or native.internal.is_interrupted())
+  return {
+    trace = trace,
+    session = session,
+    policies = {},
+    has_finished = has_finished,
+    problem = not has_finished and problem or nil,
+    has_run_out = errors.is_out_of_memory(problem) or may_have_given_up and ends_at_failure(trace),
+  }
+end
+
+---The same on simulated devices, under the run's settings.
 ---@param op string
 ---@param run memlab.ScriptRun
 ---@return memlab.RecordedRun
 function scripts.record(op, run)
-  local script, load_fault = experiment.load(run.path)
-  if not script then
-    errors.raise(op, "%s", load_fault)
-  end ---@cast script function
   local session, policies = experiment.new_session { params = run.params, backend = "sim" }, {}
   function session.overrule(chosen)
     if chosen.name ~= devices.HOST.name then
@@ -80,18 +99,7 @@ function scripts.record(op, run)
     policies[chosen.name] = chosen.policy
     return chosen
   end
-
-  local trace, has_finished, problem =
-    with_fresh_randomness(ml.trace.record, pcall, experiment.run_in, session, script, run.path, {})
-  local may_have_given_up = not (has_finished or native.internal.is_interrupted())
-  return {
-    trace = trace,
-    session = session,
-    policies = policies,
-    has_finished = has_finished,
-    problem = not has_finished and problem or nil,
-    has_run_out = errors.is_out_of_memory(problem) or may_have_given_up and ends_at_failure(trace),
-  }
+  return tables.copy(scripts.record_in(op, run.path, session), { policies = policies })
 end
 
 ---Why a run's parameters are wrong, if they are.

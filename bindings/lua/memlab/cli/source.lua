@@ -4,6 +4,7 @@ local errors = require "memlab.errors"
 local experiment = require "memlab.experiment"
 local flags = require "memlab.cli.flags"
 local ml = require "memlab"
+local modules = require "memlab.modules"
 local native = require "memlab.native"
 local params = require "memlab.params"
 local process = require "memlab.process"
@@ -102,7 +103,7 @@ function source.settings_of(given, paths)
   end
   local options = { finds_config = true, keeps_history = false, defers_options = script_count == 0 }
   local session = setup.start_session(given, options)
-  experiment.search_folder "."
+  modules.search "."
   return tables.copy(tables.pick(given, commands.POOL_KEYS), {
     gpu = source.whole_number("--gpu", given.gpu, "the index of a GPU"),
     threads = source.whole_number("--threads", given.threads, "a number of threads"),
@@ -115,34 +116,21 @@ end
 ---@param overrides table<string, any>
 ---@return memlab.Trace
 local function record_script(path, overrides)
-  local script, load_fault = experiment.load(path)
-  if not script then
-    errors.usage("%s", load_fault)
-  end
-  experiment.search_folder "."
+  modules.search "."
   local session = experiment.new_session { params = overrides }
-  process.divert_stdout(true)
-  local trace, succeeded, problem = progress.during(
-    "running " .. path,
-    ml.trace.record,
-    pcall,
-    experiment.run_in,
-    session,
-    script,
-    path,
-    {}
-  )
-  process.divert_stdout(false)
-  local undeclared = succeeded and params.undeclared_override(session)
+  local recorded =
+    source.analyse(progress.during, "running " .. path, scripts.record_in, "run", path, session)
+  local problem = recorded.problem
+  local undeclared = recorded.has_finished and params.undeclared_override(session)
   if undeclared then
     errors.usage("--arg: %s", undeclared)
   elseif errors.is_usage(problem) then
     error(problem)
-  elseif not succeeded and not errors.is_out_of_memory(problem) then
+  elseif not recorded.has_finished and not errors.is_out_of_memory(problem) then
     require("memlab.cli.failure").print(problem)
     error { status = status.NO }
   end
-  return trace
+  return recorded.trace
 end
 
 ---Starts the session, in which a recording's policy is the default, and gives the trace.
