@@ -1,5 +1,5 @@
 # libFuzzer programs, which tools/fuzz builds and runs.
-add_library(fuzz_harness OBJECT harness.c)
+add_library(fuzz_harness OBJECT harness.c mutator.c)
 target_link_libraries(fuzz_harness PUBLIC memlab_runtime)
 add_custom_target(fuzzers)
 

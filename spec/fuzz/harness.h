@@ -4,7 +4,9 @@
 
 #include "memlab/memlab.h"
 
-/* What libFuzzer calls. */
+/* libFuzzer has the first, and calls the others. */
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed);
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

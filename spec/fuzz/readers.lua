@@ -30,7 +30,8 @@ local function unless_refused(fn, ...)
     error(result, 0)
   end
   local cause = errors.cause(result[1])
-  assert(not cause:find "%[memlab%] [%w._]+:%d+: " and not cause:find "broken invariant", cause)
+  -- As patterns, since libFuzzer would learn plain text and put it in the input.
+  assert(not cause:find "%[memlab%] [%w._]+:%d+: " and not cause:find "broken%sinvariant", cause)
 end
 
 local function show(answer, result)
