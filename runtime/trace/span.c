@@ -28,8 +28,15 @@ bool ml_span_says(ml_span span, const char *phrase) {
 ml_excerpt ml_excerpt_of(ml_span span) {
   ml_excerpt excerpt = {{0}};
   char *next = excerpt.text, *end = next + sizeof excerpt.text - sizeof "...";
-  for (; span.start < span.end && next < end; span.start++)
-    *next++ = (char)(*span.start >= ' ' && *span.start <= '~' ? *span.start : '?');
+  static const char unseen[] = "<no-break space>";
+  while (span.start < span.end && next < end) {
+    if (next + strlen(unseen) <= end && ml_span_take_bytes(&span, ML_NO_BREAK_SPACE)) {
+      next = stpcpy(next, unseen);
+      continue;
+    }
+    char byte = *span.start++;
+    *next++ = (char)(byte >= ' ' && byte <= '~' ? byte : '?');
+  }
   if (!ml_span_is_empty(span)) memcpy(next, "...", sizeof "...");
   return excerpt;
 }

@@ -6,6 +6,8 @@
 
 #include "memlab/status.h"
 
+#define ML_NO_BREAK_SPACE "\xC2\xA0" /* In UTF-8. */
+
 typedef struct ml_span {
   const char *start, *end;
 } ml_span;
@@ -25,6 +27,13 @@ static inline bool ml_span_contains(ml_span span, const char *text) {
 static inline bool ml_span_take(ml_span *span, char wanted) {
   bool is_there = !ml_span_is_empty(*span) && *span->start == wanted;
   span->start += is_there;
+  return is_there;
+}
+
+static inline bool ml_span_take_bytes(ml_span *span, const char *bytes) {
+  size_t length = strlen(bytes);
+  bool is_there = ml_span_length(*span) >= length && memcmp(span->start, bytes, length) == 0;
+  span->start += is_there ? length : 0;
   return is_there;
 }
 

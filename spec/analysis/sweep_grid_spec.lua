@@ -144,6 +144,8 @@ describe("a sweep's grid", function()
     { "capacities: [1G, 2G]\noverhead: 1.5G", 3, "overhead" },
     { "fraction: [0.5, 2]", 2, "fraction" },
     { "limit: 0", 2, "limit" },
+    { "limit: 18446744073709551615", 2, "too large" },
+    { "Policies: [{ Policy: direct, Options: { a: TRUE } }]", 2, "unknown option 'a'" },
     { "gpu: first", 2, "not the index of a GPU" },
     { "policies:\n- direct\n- pytorh", 4, "did you mean 'pytorch'" },
     { "policies: [direct, Direct]", 2, "already given" },

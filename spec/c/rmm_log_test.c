@@ -79,6 +79,20 @@ TEST(blocks_of_no_bytes_share_the_null_pointer) {
                  DEVICE "\na 0 0 0\na 1 0 0\nf 1\nf 0\n");
 }
 
+TEST(a_spreadsheet_may_wrap_rows_pad_cells_and_format_a_null) {
+  const char *const logs[] = {
+      "\"Action,Pointer,Size,Stream\"\n\"allocate,0x100,8,0\"\n",
+      "Action,Pointer,\xC2\xA0 Size \xC2\xA0,Stream\nallocate,0x100,8\xC2\xA0,0\n",
+      "Action;Pointer;Size;Stream\nallocate;0x100;8,00;0,00\n",
+  };
+  for (size_t i = 0; i < COUNT_OF(logs); i++)
+    assert_string_equal(text_of(load_text(logs[i])), DEVICE "\na 0 8 0 at=0x100\n");
+  assert_refused("Thread  Time  Action  Pointer  Size  Stream\n", ":1: only spaces separate");
+  assert_refused(UNTIMED "allocate,0x100,1\xC2\xA0"
+                         "024,0\n",
+                 ":2: Size is '1<no-break space>024'");
+}
+
 TEST(a_lost_free_and_a_free_of_another_size_are_warned_of_once) {
   const ml_trace *trace = load_text(UNTIMED "allocate,0x100,8,0\nallocate,0x100,16,0\n"
                                             "allocate,0x100,32,0\nfree,0x100,64,0\n");

@@ -170,6 +170,11 @@ TEST(mapped_stretches_join_and_part) {
   assert_refused(JOINED "segment_unmap 0x100 8 0\na 1 8 0 at=0x100\n", ":6: the 8 bytes at 0x100");
 }
 
+TEST(files_that_were_joined_may_each_have_a_byte_order_mark) {
+#define MARK "\xEF\xBB\xBF"
+  assert_string_equal(text_of(load_text(MARK "e\n" MARK "# more\n" MARK "p\n")), "e\np\n");
+}
+
 TEST(a_rounded_number_is_named_for_what_it_is) {
   assert_refused("a 1 1.07374e+09 0\n", ":1: BYTES must be a whole number");
   assert_error_mentions("'1.07374e+09', which a spreadsheet or awk has probably rounded");

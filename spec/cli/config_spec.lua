@@ -120,6 +120,8 @@ describe("configuration", function()
 
   it("takes its keys in any letter case", function()
     assert.equal(2 * GIB, settings("Capacity: 2GiB").capacity)
+    local options = settings("policy: pytorch\noptions: { expandable_segments: TRUE }").options
+    assert.equal("expandable_segments:True", options)
   end)
 
   it("may be empty", function()

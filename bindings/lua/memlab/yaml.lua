@@ -8,6 +8,7 @@ local internal = native.internal
 
 local NO_BREAK_SPACE = "\194\160"
 local PIECE_BYTES = 2 ^ 16
+local SWITCHES = { ["true"] = "True", ["false"] = "False" }
 
 ---Aliases let a small file stand for a large one. Written out, a document may be so many times the
 ---largest file.
@@ -26,8 +27,7 @@ end
 ---@param text string
 ---@return string
 function yaml.option_value(text)
-  local is_boolean = text == "true" or text == "false"
-  return is_boolean and text:gsub("^.", string.upper) or text
+  return SWITCHES[text:lower()] or text
 end
 
 ---@class memlab.YamlReader

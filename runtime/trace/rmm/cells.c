@@ -53,7 +53,10 @@ static bool is_hexadecimal(ml_span digits, uint64_t *value) {
   return ml_span_take_digits(&digits, 16, value) && ml_span_is_empty(digits);
 }
 
-static bool is_null(ml_span cell) { return ml_span_is(cell, "0") || ml_span_says(cell, "(nil)"); }
+static bool is_null(ml_span cell) {
+  if (ml_span_take(&cell, '0')) return ml_span_is_empty(cell) || is_zero_fraction(cell);
+  return ml_span_says(cell, "(nil)");
+}
 
 /* Without its mark, an address could be decimal. */
 ml_status ml_rmm_read_pointer(ml_span cell, uint64_t *address) {

@@ -16,21 +16,39 @@ void ml_rmm_table_destroy(ml_rmm_table *table) {
   free(table->text.items);
 }
 
+/* libcsv trims only plain spaces, and only of cells that have no quotes. */
+static ml_span trimmed(ml_span cell) {
+  do ml_span_skip_blanks(&cell);
+  while (ml_span_take_bytes(&cell, ML_NO_BREAK_SPACE));
+  for (size_t wide = strlen(ML_NO_BREAK_SPACE);; cell.end -= wide) {
+    while (!ml_span_is_empty(cell) && ml_is_blank(cell.end[-1])) cell.end--;
+    if (ml_span_length(cell) < wide || memcmp(cell.end - wide, ML_NO_BREAK_SPACE, wide) != 0)
+      return cell;
+  }
+}
+
+/* A spreadsheet that expected another separator has each row in one cell, which it may quote. */
+static ml_span unwrapped(ml_span line) {
+  ml_span inner = line;
+  if (!ml_span_take(&inner, '"')) return line;
+  const char *closing = memchr(inner.start, '"', ml_span_length(inner));
+  return closing && closing + 1 == line.end ? (ml_span){inner.start, closing} : line;
+}
+
 static void keep_cell(void *cell, size_t length, void *context) {
   ml_rmm_table *table = context;
   char *start = table->text.items + table->text.count;
   if (length > 0) memcpy(start, cell, length);
   table->text.count += length;
 
-  ml_span kept = {start, start + length}; /* libcsv trims only cells that have no quotes. */
-  ml_span_skip_blanks(&kept);
-  while (!ml_span_is_empty(kept) && ml_is_blank(kept.end[-1])) kept.end--;
+  ml_span kept = trimmed((ml_span){start, start + length});
   if (table->cell_count < ML_RMM_MAX_CELLS) table->cells[table->cell_count] = kept;
   table->cell_count++;
   if (!ml_span_is_empty(kept)) table->filled_count = table->cell_count;
 }
 
 static ml_status split(ml_rmm_table *table, ml_span line, unsigned char separator) {
+  line = unwrapped(line);
   table->text.count = table->cell_count = table->filled_count = 0;
   ML_TRY(ml_array_reserve(&table->text, ml_span_length(line) + 1));
   struct csv_parser *parser = &table->parser;
@@ -101,7 +119,9 @@ ml_status ml_rmm_try_header(ml_rmm_table *table, ml_span line, bool *is_header) 
       return ml_fail(ML_BAD_INPUT, "this looks like a row of an RMM log, but no header comes "
                                    "before it; RMM's is " ML_RMM_HEADER);
   }
-  return ML_OK;
+  if (!ml_span_says(line, "Thread Time Action Pointer Size Stream")) return ML_OK;
+  return ml_fail(ML_BAD_INPUT, "only spaces separate these columns; an RMM log has commas, "
+                               "semicolons, tabs or | between them");
 }
 
 /* Not "#N/A" or "####", which a spreadsheet puts in a cell that it cannot show. */

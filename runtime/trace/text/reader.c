@@ -226,6 +226,7 @@ static ml_status read_line(const ml_line *line, void *context) {
   reader *r = context;
   r->line_number = line->number;
   r->values.rest = line->text;
+  ml_span_take_bytes(&r->values.rest, ML_BYTE_ORDER_MARK); /* Where files were joined. */
   ml_span word = ml_span_take_word(&r->values.rest);
   if (ml_span_is_empty(word)) return ML_OK;
   if (*word.start == '#') return read_comment(r, line);

@@ -131,7 +131,11 @@ local function read_value(key, text, beside)
     return nil, fault
   end
   local card = tables.contains(ml.cards(), text:lower()) and text:lower() or nil
-  return { value = key == "fraction" and tonumber(text) or ml.size(text), card = card }
+  local value = key == "fraction" and tonumber(text) or ml.size(text)
+  if value >= 2 ^ 64 then -- As a Lua number, the very largest sizes round up to that.
+    return nil, ("size '%s' is too large"):format(text)
+  end
+  return { value = value, card = card }
 end
 
 ---@param reader memlab.AxisReader

@@ -63,7 +63,7 @@ end
 ---@return boolean
 local function is_long_form(node)
   for position = 1, node.kind == "mapping" and #node or 0, 2 do
-    if LONG_FORM_KEYS[node[position].text] then
+    if LONG_FORM_KEYS[(node[position].text or ""):lower()] then
       return true
     end
   end
