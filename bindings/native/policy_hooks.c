@@ -139,11 +139,24 @@ static const char prelude[] =
     "  error('a policy runs in a Lua state of its own, which has no module memlab', 0)\n"
     "end\n";
 
+/* As for a script: installed modules, then those beside the file, and last the working folder. */
+static const char search_order[] =
+    "local folder = (...):match '^([^;?]*)/[^/]*$' or '.'\n"
+    "for _, key in ipairs { 'path', 'cpath' } do\n"
+    "  package[key] = (';' .. package[key]):gsub(';%./[^;]*', '')\n"
+    "end\n"
+    "table.insert(package.loaders, function(name)\n"
+    "  local file, tried = package.searchpath(name, folder .. '/?.lua;./?.lua')\n"
+    "  return file and assert(loadfile(file)) or tried\n"
+    "end)\n";
+
 static void run_file(lua_State *L, call *work) {
   mlua_policy *policy = work->policy;
   luaL_openlibs(L);
   luaJIT_setmode(L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF); /* Nothing stops compiled code. */
-  if (luaL_dostring(L, prelude)) lua_error(L);
+  if (luaL_dostring(L, prelude) || luaL_loadstring(L, search_order)) lua_error(L);
+  lua_pushstring(L, policy->source->path);
+  lua_call(L, 1, 0);
 
   mlua_push_policy_module(L, policy->source);
   int module = lua_gettop(L);

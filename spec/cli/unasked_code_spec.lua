@@ -117,6 +117,19 @@ describe("a module that is asked for", function()
     end)
   end)
 
+  it("is an installed one or the neighbour for a policy too", function()
+    local files = {
+      ["helper.lua"] = marker "helper",
+      ["dkjson.lua"] = marker "dkjson",
+      ["shared.lua"] = "",
+      ["own/helper.lua"] = "return { place = print }",
+      ["own/policy.lua"] = "require 'dkjson' require 'shared' return require 'helper'",
+    }
+    with_files(files, function()
+      assert_runs_no_marker "memlab run - --policy own/policy.lua"
+    end)
+  end)
+
   it("is not a data file whose name is a part of the script's path", function()
     with_files(
       { data = marker "data", ["data;2/job.lua"] = "pcall(require, 'optional')" },
