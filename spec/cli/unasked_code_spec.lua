@@ -176,6 +176,14 @@ describe("Lua in a file that is given as data", function()
     end)
   end
 
+  it("is not run by a pattern for recordings in a grid", function()
+    folder:write("job.lua", marker "job.lua")
+    folder:write("grid.yaml", "workloads: job.*")
+    local result = assert_runs_no_marker "memlab sweep grid.yaml"
+    assert.contains(result.stdout, "job.trace")
+    assert.contains(result.stderr, "job.lua is a script")
+  end)
+
   it("is passed over, in a journal, or in .busted except under `test`", function()
     folder:write("grid.yaml.journal", "# memlab sweep journal 1\n" .. marker "journal")
     folder:write(".busted", marker ".busted")

@@ -7,6 +7,7 @@ local scripts = require "memlab.analysis.scripts"
 local settings = require "memlab.settings"
 local sources = require "memlab.analysis.sweep.sources"
 local tables = require "memlab.tables"
+local warn = require "memlab.warnings"
 
 local ml, internal = native.api, native.internal
 
@@ -49,6 +50,21 @@ local LARGEST_CAPACITY = native.max_capacity
 ---@field pools memlab.GridPool[]
 ---@field values table<string, memlab.GridValue[]> For gpu, capacity, limit, overhead and fraction.
 
+---A stray script among recordings must not be run, so only a pattern that ends in .lua matches one.
+---@param names string[]
+---@return string[]
+local function without_scripts(names)
+  local kept = {}
+  for _, name in ipairs(names) do
+    if scripts.is_script(name) then
+      warn(("%s is a script, so only a pattern that ends in .lua runs it"):format(name))
+    else
+      kept[#kept + 1] = name
+    end
+  end
+  return kept
+end
+
 ---The files that a name stands for. One that stands for none is kept, to fail in its own rows.
 ---Matches are counted a folder at a time, since those of `*/../*/../*` multiply.
 ---@param reader memlab.AxisReader
@@ -72,6 +88,7 @@ local function expand(reader, node, name)
     end
     names = step ~= "" and longer or names
   end
+  names = scripts.is_script(name) and names or without_scripts(names)
   return names[1] and names or { name }
 end
 
