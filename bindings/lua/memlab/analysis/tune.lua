@@ -2,9 +2,9 @@
 local candidates = require "memlab.analysis.candidates"
 local caveats = require "memlab.analysis.caveats"
 local errors = require "memlab.errors"
-local html = require "memlab.page.html"
 local native = require "memlab.native"
 local options = require "memlab.analysis.options"
+local outputs = require "memlab.outputs"
 local rows = require "memlab.analysis.rows"
 local tables = require "memlab.tables"
 local with_group = require "memlab.analysis.group"
@@ -130,7 +130,8 @@ end
 return function(sources, given)
   errors.check_type("tune", "the settings", given, "table")
   if given.output ~= nil then
-    html.check_path("tune", given.output, type(sources) == "table" and sources or { sources })
+    outputs.extension("tune", given.output, { ".html" })
+    outputs.check("tune", given.output, type(sources) == "table" and sources or { sources })
   end
   local result = with_group("tune", sources, given, { "without", "output" }, tune)
   if given.output and not result.interrupted then

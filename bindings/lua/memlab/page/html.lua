@@ -1,6 +1,5 @@
 -- One file that works offline: the viewer in bindings/page/, d3 with its licences, and the data.
 local json = require "memlab.json"
-local outputs = require "memlab.outputs"
 
 local html = {}
 
@@ -17,15 +16,6 @@ function html.render(data)
     data = json.encode(data):gsub("<", "\\u003c"),
   }
   return (require("memlab.page.shell"):gsub("/%* (%w+) %*/", parts))
-end
-
----Raises unless a page can be written there, without replacing one of the inputs.
----@param op string
----@param path any
----@param sources any[]
-function html.check_path(op, path, sources)
-  outputs.extension(op, path, { ".html" })
-  outputs.check(op, path, sources)
 end
 
 return html

@@ -5,6 +5,7 @@ local films = require "memlab.page.films"
 local html = require "memlab.page.html"
 local jobs = require "memlab.analysis.job"
 local native = require "memlab.native"
+local outputs = require "memlab.outputs"
 local remedies = require "memlab.analysis.remedies"
 local report = require "memlab.report"
 local tables = require "memlab.tables"
@@ -59,7 +60,8 @@ end
 ---@param given memlab.ReportSettings
 ---@return memlab.Reported
 return function(source, path, given)
-  html.check_path("report", path, { source })
+  outputs.extension("report", path, { ".html" })
+  outputs.check("report", path, { source })
   local paging, whole = with_paging(function()
     return jobs.load("report", source, given, "compare", "without")
   end)
