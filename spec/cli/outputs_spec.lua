@@ -292,6 +292,7 @@ describe("an output", function()
     { "job.trace", "o.json", "diff job.trace one.trace --save o.json" },
     { "grid.yaml", "o.csv", "sweep grid.yaml -o o.csv" },
     { "job.lua", "o.trace", "run job.lua --record o.trace" },
+    { "job.trace", "o.csv", "replay job.trace --steps o.csv" },
     { "signals.lua", "o.csv", "replay one.trace --policy signals.lua --steps o.csv" },
   } do
     local input, link, words = unpack(case)

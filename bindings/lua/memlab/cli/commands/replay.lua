@@ -5,6 +5,7 @@ local errors = require "memlab.errors"
 local flags = require "memlab.cli.flags"
 local ml = require "memlab"
 local native = require "memlab.native"
+local outputs = require "memlab.outputs"
 local source = require "memlab.cli.source"
 local status = require "memlab.cli.status"
 local text = require "memlab.text"
@@ -153,6 +154,8 @@ return function(words)
   local given = flags.parse(parser(), words)
   if given.steps == "-" and given.json then
     errors.usage "--steps - and --json cannot both have standard output"
+  elseif given.steps and given.steps ~= "-" then
+    source.attempt(outputs.check, "replay", given.steps, { given.trace, given.config })
   end
   local trace = source.open(given)
   local track = source.attempt(traces.find_track, "replay", trace, given.gpu)
