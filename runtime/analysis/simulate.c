@@ -20,11 +20,10 @@ static ml_op owner_of(const chronicle *self, uint64_t address) {
   return (ml_op){0};
 }
 
-static ml_status note_traffic(chronicle *self, const ml_op *cause) {
-  ml_replay_device *device = &self->replay->device;
-  if (device->has_lost_log) return ml_fail_no_host_memory();
-  ML_TRY(ml_array_reserve(&self->growths, device->log.count));
-  for (size_t i = 0; i < device->log.count; i++) {
+static ml_status note_traffic(chronicle *self, const ml_op *cause, size_t first, size_t end) {
+  const ml_replay_device *device = &self->replay->device;
+  ML_TRY(ml_array_reserve(&self->growths, end - first));
+  for (size_t i = first; i < end; i++) {
     ml_op op = device->log.items[i],
           owner = ml_is_growth(&op) ? *cause : owner_of(self, op.address);
     op.stream = owner.stream;
@@ -34,7 +33,6 @@ static ml_status note_traffic(chronicle *self, const ml_op *cause) {
     if (ml_is_growth(&op)) ml_array_push(&self->growths, op);
     ML_TRY(ml_derive_op(&self->to, op));
   }
-  device->log.count = 0;
   return ML_OK;
 }
 
@@ -60,16 +58,31 @@ static ml_status note_request(chronicle *self, ml_op op, ml_step step) {
   return had_failed ? ml_derive_op(&self->to, op) : ML_OK;
 }
 
-static ml_status note_step(chronicle *self, ml_op op, ml_step step) {
-  if (!self->replay->pool->policy->has_private_pools) op.pool = 0;
-  if (op.kind == ML_OP_EMPTY_CACHE) {
-    ML_TRY(ml_derive_op(&self->to, op));
-    return note_traffic(self, &op);
-  }
-  ML_TRY(note_traffic(self, &op));
+static ml_status note_op(chronicle *self, ml_op op, ml_step step) {
   if (op.kind == ML_OP_ADOPT || op.is_adoption) return ML_OK;
   if (op.kind == ML_OP_ALLOC || op.kind == ML_OP_FAILED_ALLOC) return note_request(self, op, step);
   return ml_derive_op(&self->to, op);
+}
+
+/* The traffic that an op causes comes before it, up to any release of its own block's memory. */
+static size_t count_traffic_before(const ml_replay_device *device, const ml_op *op, ml_step step) {
+  if (op->kind == ML_OP_EMPTY_CACHE) return 0;
+  const ml_op *log = device->log.items;
+  for (size_t i = device->log.count; i-- > 0 && !ml_is_growth(&log[i]);)
+    if (step.address - log[i].address < log[i].size) return i;
+  return device->log.count;
+}
+
+static ml_status note_step(chronicle *self, ml_op op, ml_step step) {
+  ml_replay_device *device = &self->replay->device;
+  if (device->has_lost_log) return ml_fail_no_host_memory();
+  if (!self->replay->pool->policy->has_private_pools) op.pool = 0;
+  size_t before = count_traffic_before(device, &op, step);
+  ML_TRY(note_traffic(self, &op, 0, before));
+  ML_TRY(note_op(self, op, step));
+  ML_TRY(note_traffic(self, &op, before, device->log.count));
+  device->log.count = 0;
+  return ML_OK;
 }
 
 static ml_status play_all(chronicle *self) {
