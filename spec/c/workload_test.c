@@ -1,6 +1,7 @@
 /* A seeded random workload, with the validator and a shadow model consulted after every step. */
 #include <string.h>
 
+#include "first_fit.h"
 #include "model.h"
 
 enum { STREAMS = 4, SIMULATED_STEPS = 4000, REAL_STEPS = 1000, SEEDS = 6 };
@@ -245,6 +246,11 @@ TEST_ON(EVERY_BACKEND, it_agrees_under_pytorchs_largest_split) {
 
 TEST_ON(EVERY_BACKEND, it_agrees_under_pytorchs_rounding) {
   run_with_options(config, "pytorch", "roundup_power2_divisions:[1:8,4:2,>:4]");
+}
+
+TEST_ON("sim", it_agrees_under_a_policy_of_the_callers_own) {
+  run_with_options(config, define_first_fit(false), NULL);
+  run_with_options(config, define_first_fit(true), NULL);
 }
 
 /* Random sizes almost never make a tie. */
