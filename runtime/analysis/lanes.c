@@ -43,8 +43,10 @@ ml_status ml_longest_mapped_run(const ml_track *track, uint64_t *bytes) {
   ml_intervals mapped = {0};
   ml_status status = gather_mapped(track, &mapped);
   *bytes = 0;
-  for (size_t i = 0; i < mapped.count; i++)
-    *bytes = ml_max(*bytes, mapped.items[i].end - mapped.items[i].first);
+  for (ml_interval run = {0}; run.end < UINT64_MAX;) {
+    run = (ml_interval){run.end, UINT64_MAX};
+    if (ml_intervals_find(&mapped, run.first, &run)) *bytes = ml_max(*bytes, run.end - run.first);
+  }
   free(mapped.items);
   return status;
 }

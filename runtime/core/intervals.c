@@ -1,48 +1,88 @@
 #include "core/intervals.h"
 
-#include <string.h>
-
+#include "core/hash.h"
 #include "core/numbers.h"
 
-/* The position of the first interval that ends at `number` or later. */
-static size_t first_reaching(const ml_intervals *set, uint64_t number) {
-  size_t low = 0, high = set->count;
-  while (low < high) {
-    size_t middle = low + (high - low) / 2;
-    if (set->items[middle].end < number)
-      low = middle + 1;
-    else
-      high = middle;
+/* A treap, so that no order of changes costs more than another. A link is a position plus one. */
+typedef ml_interval_node node;
+
+static node *at(const ml_intervals *set, size_t link) { return &set->items[link - 1]; }
+
+static uint64_t priority_of(size_t link) { return ml_hash_add(ml_hash_secret, link); }
+
+static size_t join(const ml_intervals *set, size_t lower, size_t higher) {
+  if (!lower || !higher) return lower | higher;
+  if (priority_of(lower) > priority_of(higher)) {
+    at(set, lower)->higher = join(set, at(set, lower)->higher, higher);
+    return lower;
   }
-  return low;
+  at(set, higher)->lower = join(set, lower, at(set, higher)->lower);
+  return higher;
+}
+
+/* Takes out all that overlap or touch the hull, which widens to cover them. */
+static void split(ml_intervals *set, size_t link, ml_interval *hull, size_t *lower,
+                  size_t *higher) {
+  if (!link) {
+    *lower = *higher = 0;
+    return;
+  }
+  node *top = at(set, link);
+  if (top->interval.end < hull->first) {
+    *lower = link;
+    split(set, top->higher, hull, &top->higher, higher);
+  } else if (top->interval.first > hull->end) {
+    *higher = link;
+    split(set, top->lower, hull, lower, &top->lower);
+  } else {
+    size_t none;
+    *hull = (ml_interval){ml_min(hull->first, top->interval.first),
+                          ml_max(hull->end, top->interval.end)};
+    split(set, top->lower, hull, lower, &none);
+    split(set, top->higher, hull, &none, higher);
+    top->lower = set->first_spare;
+    set->first_spare = link;
+  }
+}
+
+static size_t append(ml_intervals *set, size_t tree, ml_interval interval) {
+  if (interval.first == interval.end) return tree;
+  size_t link = set->first_spare;
+  if (link)
+    set->first_spare = at(set, link)->lower;
+  else
+    link = ++set->count;
+  *at(set, link) = (node){.interval = interval};
+  return join(set, tree, link);
 }
 
 void ml_intervals_assign(ml_intervals *set, ml_interval interval, bool is_member) {
-  size_t from = first_reaching(set, interval.first), to = from;
   ml_interval hull = interval;
-  for (; to < set->count && set->items[to].first <= interval.end; to++) {
-    hull.first = ml_min(hull.first, set->items[to].first);
-    hull.end = ml_max(hull.end, set->items[to].end);
+  size_t lower, higher;
+  split(set, set->root, &hull, &lower, &higher);
+  if (is_member) {
+    lower = append(set, lower, hull);
+  } else {
+    lower = append(set, lower, (ml_interval){hull.first, interval.first});
+    lower = append(set, lower, (ml_interval){interval.end, hull.end});
   }
-
-  ml_interval kept[2];
-  size_t count = 0;
-  if (is_member) kept[count++] = hull;
-  if (!is_member && hull.first < interval.first)
-    kept[count++] = (ml_interval){hull.first, interval.first};
-  if (!is_member && interval.end < hull.end) kept[count++] = (ml_interval){interval.end, hull.end};
-
-  memmove(set->items + from + count, set->items + to, (set->count - to) * sizeof *kept);
-  memcpy(set->items + from, kept, count * sizeof *kept);
-  set->count = set->count - (to - from) + count;
+  set->root = join(set, lower, higher);
 }
 
 bool ml_intervals_find(const ml_intervals *set, uint64_t number, ml_interval *alike) {
-  size_t next = first_reaching(set, number + 1);
-  bool is_member = next < set->count && set->items[next].first <= number;
-  ml_interval run = {next > 0 ? set->items[next - 1].end : 0,
-                     next < set->count ? set->items[next].first : UINT64_MAX};
-  if (is_member) run = set->items[next];
-  *alike = (ml_interval){ml_max(alike->first, run.first), ml_min(alike->end, run.end)};
-  return is_member;
+  for (size_t link = set->root; link;) {
+    const node *top = at(set, link);
+    if (number < top->interval.first) {
+      alike->end = ml_min(alike->end, top->interval.first);
+      link = top->lower;
+    } else if (number >= top->interval.end) {
+      alike->first = ml_max(alike->first, top->interval.end);
+      link = top->higher;
+    } else {
+      *alike = (ml_interval){ml_max(alike->first, top->interval.first),
+                             ml_min(alike->end, top->interval.end)};
+      return true;
+    }
+  }
+  return false;
 }

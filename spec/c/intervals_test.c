@@ -6,13 +6,6 @@
 
 enum { NUMBERS = 96, STEPS = 3000 };
 
-static void check_order(const ml_intervals *set) {
-  for (size_t i = 0; i < set->count; i++) {
-    assert_true(set->items[i].first < set->items[i].end);
-    if (i > 0) assert_true(set->items[i - 1].end < set->items[i].first);
-  }
-}
-
 static void check_number(const ml_intervals *set, const bool *bitmap, uint64_t base, uint64_t at,
                          ml_interval bounds) {
   uint64_t first = at, end = at + 1;
@@ -36,8 +29,7 @@ static void compare_with_bitmap(uint64_t base) {
     ml_intervals_assign(&set, (ml_interval){base + first, base + end}, is_member);
     for (uint64_t i = first; i < end; i++) bitmap[i] = is_member;
 
-    assert_true(set.count <= most);
-    check_order(&set);
+    assert_true(set.count <= most && set.count <= NUMBERS / 2);
     for (uint64_t at = 0; at < NUMBERS; at++) {
       check_number(&set, bitmap, base, at, (ml_interval){0, NUMBERS});
       check_number(&set, bitmap, base, at, (ml_interval){at - at % 8, at - at % 8 + 8});
@@ -49,3 +41,20 @@ static void compare_with_bitmap(uint64_t base) {
 TEST(a_set_agrees_with_a_bitmap_after_every_change) { compare_with_bitmap(0); }
 
 TEST(it_agrees_at_the_top_of_the_numbers) { compare_with_bitmap(UINT64_MAX - NUMBERS); }
+
+static size_t depth_of(const ml_intervals *set, size_t link) {
+  if (!link) return 0;
+  const ml_interval_node *top = &set->items[link - 1];
+  return 1 + larger(depth_of(set, top->lower), depth_of(set, top->higher));
+}
+
+/* A random tree of 2^16 is about 40 deep. */
+TEST(the_tree_stays_shallow_when_intervals_come_in_descending_order) {
+  ml_intervals set = {0};
+  for (uint64_t i = 1 << 16; i > 0; i--) {
+    assert_ok(ml_array_reserve(&set, 1));
+    ml_intervals_assign(&set, (ml_interval){2 * i, 2 * i + 1}, true);
+  }
+  assert_in_range(depth_of(&set, set.root), 17, 100);
+  free(set.items);
+}
