@@ -77,7 +77,8 @@ static ml_status try_get(ml_bounce_pool *pool, ml_device device, ml_buffer *buff
   ML_TRY(ml_find_pinner(pool->policy, device, &pinner));
   ML_TRY(find_cache(pool, device, &shelf));
   ml_shelf_resize(shelf, size);
-  ml_shelf_poll(shelf);
+  /* At the cap, a buffer that is overlooked cannot be made up for with a new one. */
+  (ml_shelf_count(shelf) >= pool->cache_cap ? ml_shelf_poll : ml_shelf_poll_if_due)(shelf);
   ml_shelf_shrink(shelf, pool->cache_cap);
 
   ml_buffer_record *record = ml_shelf_lend(shelf, pinner);

@@ -4,6 +4,9 @@
 
 typedef ml_buffer_record record;
 
+/* What one get or release may look at, on average, however many streams have buffers in flight. */
+enum { LANES_PER_CALL = 64 };
+
 void ml_shelf_admit(ml_shelf *shelf, record *admitted) {
   ml_bounce_stats *stats = &shelf->stats;
   admitted->shelf = shelf;
@@ -48,17 +51,25 @@ static ml_event last_use(const record *used) { return used->uses.items[used->use
 ML_RARE static void enter_lane(ml_shelf *shelf, record *added) {
   ml_event event = last_use(added);
   record **lane = &shelf->lanes;
-  while (*lane && last_use(*lane).stream != event.stream) lane = &(*lane)->next_lane;
-  record *last = *lane ? (*lane)->last_in_lane : NULL,
-         *next_lane = *lane ? (*lane)->next_lane : NULL;
+  for (size_t seen = 0; seen < LANES_PER_CALL && *lane && last_use(*lane).stream != event.stream;
+       seen++)
+    lane = &(*lane)->next_lane;
+  shelf->stats.num_in_flight++;
+  if (!*lane || last_use(*lane).stream != event.stream) {
+    added->next = NULL;
+    added->last_in_lane = added;
+    added->next_lane = *lane;
+    *lane = added;
+    return;
+  }
 
-  record **place = last && last_use(last).ticket <= event.ticket ? &last->next : lane;
+  record *last = (*lane)->last_in_lane, *next_lane = (*lane)->next_lane;
+  record **place = last_use(last).ticket <= event.ticket ? &last->next : lane;
   while (*place && last_use(*place).ticket <= event.ticket) place = &(*place)->next;
   added->next = *place;
   *place = added;
   (*lane)->last_in_lane = added->next ? last : added;
   (*lane)->next_lane = next_lane;
-  shelf->stats.num_in_flight++;
 }
 
 static record *leave_lane(ml_shelf *shelf, record **lane) {
@@ -97,20 +108,32 @@ void ml_shelf_take_back(ml_shelf *shelf, record *returned) {
 }
 
 ML_RARE static void poll_lanes(ml_shelf *shelf) {
+  size_t busy = 0;
   for (record **lane = &shelf->lanes; *lane;) {
-    if (ml_has_happened(last_use(*lane)))
+    if (ml_has_happened(last_use(*lane))) {
       file_away(shelf, leave_lane(shelf, lane));
-    else
+    } else {
       lane = &(*lane)->next_lane;
+      busy++;
+    }
   }
+  shelf->polls_to_skip = busy / LANES_PER_CALL;
 }
 
 void ml_shelf_poll(ml_shelf *shelf) {
   if (shelf->lanes) poll_lanes(shelf);
 }
 
+void ml_shelf_poll_if_due(ml_shelf *shelf) {
+  if (!shelf->lanes) return;
+  if (shelf->polls_to_skip > 0)
+    shelf->polls_to_skip--;
+  else
+    poll_lanes(shelf);
+}
+
 record *ml_shelf_lend(ml_shelf *shelf, ml_pinner pinner) {
-  ml_shelf_poll(shelf);
+  ml_shelf_poll_if_due(shelf);
   while (shelf->free && pinner.is_known && shelf->free->memory.pinner.ops != pinner.ops)
     discard(shelf, pop_free(shelf));
   if (!shelf->free) return NULL;

@@ -16,13 +16,14 @@ typedef struct ml_buffer_record {
   uint32_t index;
   ML_ARRAY(ml_event) uses; /* The last on each stream that may still use it. */
 
-  /* In flight, it stands in the *lane* of its last use's stream, in the order of their events, so
+  /* In flight, it stands in a *lane* of its last use's stream, in the order of their events, so
    * that only each lane's first has to be polled. That one also has the lane's own links. */
   struct ml_buffer_record *next, *last_in_lane, *next_lane;
 } ml_buffer_record;
 
 struct ml_shelf {
   ml_buffer_record *free, *lanes;
+  size_t polls_to_skip;
   ml_bounce_stats stats;
   ml_shelf *below;             /* A cache's pool, which takes what the cache does not keep. */
   ml_buffer_record *discarded; /* A pool's, to be freed once its lock is released. */
@@ -38,8 +39,10 @@ void ml_shelf_resize(ml_shelf *shelf, uint64_t size);
 ml_buffer_record *ml_shelf_lend(ml_shelf *shelf, ml_pinner pinner);
 void ml_shelf_take_back(ml_shelf *shelf, ml_buffer_record *returned);
 
-/* Makes free those in flight whose work has ended. */
+/* Makes free those in flight whose work has ended. The second does so less often, the more lanes
+ * are busy. */
 void ml_shelf_poll(ml_shelf *shelf);
+void ml_shelf_poll_if_due(ml_shelf *shelf);
 
 /* Discards free buffers until the shelf has at most `count` of all kinds, or none is free. */
 void ml_shelf_shrink(ml_shelf *shelf, uint64_t count);

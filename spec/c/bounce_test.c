@@ -278,3 +278,45 @@ TEST(a_closed_device_is_refused_though_a_buffer_is_free) {
   };
   assert_each_status(results, ML_INVALID_DEVICE);
 }
+
+enum { MANY_STREAMS = 640 };
+
+static void release_on_each(ml_device device, ml_buffer get(ml_bounce_policy, ml_device)) {
+  for (uint64_t i = 1; i <= MANY_STREAMS; i++) {
+    ml_buffer buffer = get(ML_BOUNCE_PINNED, device);
+    assert_non_null(buffer.data);
+    assert_ok(ml_stream_launch(ml_default_stream(device) + i, i * SECOND));
+    assert_ok(ml_buffer_release_after(&buffer, ml_default_stream(device) + i));
+  }
+}
+
+static ml_device open_with_many_streams(void) {
+  ml_device device = open_sim();
+  for (int i = 0; i < MANY_STREAMS; i++) new_stream(device);
+  assert_ok(ml_bounce_set_buffer_size(16));
+  return device;
+}
+
+TEST(over_many_streams_each_buffer_comes_back_when_its_own_work_ends) {
+  ml_device device = open_with_many_streams();
+  release_on_each(device, get_buffer);
+  release_on_each(device, get_buffer);
+  assert_ok(ml_virtual_sleep(0, 100 * SECOND));
+  assert_buffers(bounce_stats_of(ML_BOUNCE_PINNED), 100 + 50, 0, 2 * MANY_STREAMS - 150);
+  assert_ok(ml_device_synchronize(device));
+  release_on_each(device, get_buffer);
+  assert_int_equal(bounce_stats_of(ML_BOUNCE_PINNED).misses, 2 * MANY_STREAMS);
+  assert_ok(ml_device_synchronize(device));
+}
+
+TEST(over_many_streams_a_cache_at_its_cap_overlooks_no_buffer) {
+  ml_device device = open_with_many_streams();
+  assert_ok(ml_bounce_cache_set_cap(ML_BOUNCE_PINNED, MANY_STREAMS));
+  release_on_each(device, try_get_buffer);
+  assert_null(try_get_buffer(ML_BOUNCE_PINNED, device).data);
+  assert_ok(ml_virtual_sleep(0, SECOND));
+  ml_buffer first = try_get_buffer(ML_BOUNCE_PINNED, device);
+  assert_non_null(first.data);
+  assert_ok(ml_buffer_release(&first));
+  assert_ok(ml_device_synchronize(device));
+}
