@@ -100,11 +100,13 @@ static ml_status check_room(ml_replay_device *self, uint64_t bytes) {
   return ML_OUT_OF_MEMORY;
 }
 
-static void mark(const ml_replay_device *self, ml_intervals *set, uint64_t address, uint64_t bytes,
+static void mark(ml_replay_device *self, ml_intervals *set, uint64_t address, uint64_t bytes,
                  bool is_taken) {
-  if (self->follows_recording && address < FIRST_UNRECORDED_ADDRESS &&
-      ml_array_reserve(set, 1) == ML_OK)
+  if (!self->follows_recording || address >= FIRST_UNRECORDED_ADDRESS) return;
+  if (ml_array_reserve(set, 1) == ML_OK)
     ml_intervals_assign(set, (ml_interval){address, address + bytes}, is_taken);
+  else
+    self->has_lost_log = true;
 }
 
 static void take(ml_replay_device *self, ml_op_kind kind, uint64_t address, uint64_t bytes) {

@@ -33,7 +33,7 @@ typedef struct ml_replay_device {
   unsigned searches; /* For ranges whose first pages are mapped later. */
 
   /* While it keeps a log, this gets an op for each segment that comes or goes. */
-  bool keeps_log, has_lost_log;
+  bool keeps_log, has_lost_log; /* Or any other note, for want of memory. */
   ML_ARRAY(ml_op) log;
 } ml_replay_device;
 

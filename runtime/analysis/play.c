@@ -158,11 +158,24 @@ static ml_status play_next(ml_replay *self, ml_step *step) {
   return play(self, &ops[position], step);
 }
 
+/* Once the host has had no memory for some part of an op, whatever followed would be wrong. */
+static ml_status check_is_whole(const ml_replay *replay) {
+  ML_TRY(ml_require(replay));
+  bool is_whole = !replay->pool->has_lacked_memory && !replay->device.has_lost_log;
+  return is_whole ? ML_OK : ml_fail_no_host_memory();
+}
+
+static ml_status finish_playing(const ml_replay *replay, ml_status status) {
+  if (status == ML_NO_HOST_MEMORY) replay->pool->has_lacked_memory = true;
+  return ml_finish("replay", status == ML_OK ? check_is_whole(replay) : status);
+}
+
 ML_HOT_PATH ml_status ml_replay_step(ml_replay *replay, ml_step *step) {
-  ML_TRY(ml_finish("replay", ml_require(replay)));
+  ML_TRY(ml_finish("replay", check_is_whole(replay)));
   ML_TRY(ml_finish("replay", ml_require(step)));
-  ML_TRY(ml_finish("replay", play_next(replay, step)));
-  return replay->unclaimed ? ml_finish("replay", free_unclaimed(replay)) : ML_OK;
+  ml_status status = play_next(replay, step);
+  if (status == ML_OK && replay->unclaimed) status = free_unclaimed(replay);
+  return finish_playing(replay, status);
 }
 
 ML_HOT_PATH static ml_status play_between(ml_replay *self, size_t position, size_t end) {
@@ -180,14 +193,14 @@ static ml_status play_to(ml_replay *self, size_t end) {
 }
 
 ml_status ml_replay_run_to(ml_replay *replay, uint64_t end) {
-  ML_TRY(ml_finish("replay", ml_require(replay)));
+  ML_TRY(ml_finish("replay", check_is_whole(replay)));
   ml_progress_begin(ML_REPLAYING, NULL);
   ml_status status = play_to(replay, ml_min(end, replay->track->ops.count));
   ml_progress_end();
-  return ml_finish("replay", status);
+  return finish_playing(replay, status);
 }
 
 ml_status ml_replay_run(ml_replay *replay) {
   ML_TRY(ml_replay_run_to(replay, ML_NO_OP));
-  return ml_finish("replay", free_unclaimed(replay));
+  return finish_playing(replay, free_unclaimed(replay));
 }

@@ -154,7 +154,10 @@ void ml_expandable_drop(ml_pool *pool, ml_index hole) {
 }
 
 uint64_t ml_expandable_unmap(ml_pool *pool, ml_index block) {
-  if (ml_pool_reserve_records(pool) != ML_OK) return 0;
+  if (ml_pool_reserve_records(pool) != ML_OK) {
+    pool->has_lacked_memory = true;
+    return 0;
+  }
   const ml_record *record = ml_pool_record(pool, block);
   const ml_expanse *expanse = expanse_of(pool, record->arena);
   uint64_t page = expanse->page, position = record->address - *start_of(expanse, record->address);

@@ -103,6 +103,7 @@ typedef struct ml_pool {
   const ml_policy *policy;
   void *policy_state;
   bool has_shown_headroom; /* To a policy, whose choices may then hang on any byte of capacity. */
+  bool has_lacked_memory;  /* The host's, so it has not done all that its policy would. */
   ml_waiter *wait;
   ml_witness *witness;
   void *owner;

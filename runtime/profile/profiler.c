@@ -7,6 +7,7 @@
 
 #include "core/array.h"
 #include "core/sized.h"
+#include "core/unwinding.h"
 
 enum { MAX_RANK = 1 << 16 };
 
@@ -152,7 +153,7 @@ static ml_status visit_events(ml_profiler *profiler, ml_op_event_visitor *visit,
   pthread_mutex_lock(&profiler->lock);
   ml_status status = read_timers(profiler, true);
   size_t words = profiler->log.count;
-  int64_t *log = status == ML_OK ? reallocarray(NULL, words + 1, sizeof *log) : NULL;
+  ML_FREED int64_t *log = status == ML_OK ? reallocarray(NULL, words + 1, sizeof *log) : NULL;
   if (log && words > 0) memcpy(log, profiler->log.items, words * sizeof *log);
   pthread_mutex_unlock(&profiler->lock);
   ML_TRY(status);
@@ -166,7 +167,6 @@ static ml_status visit_events(ml_profiler *profiler, ml_op_event_visitor *visit,
     position += words_for(sizeof event) + event.rank + words_for(strlen(event.name) + 1);
     visit(&event, context);
   }
-  free(log);
   return ML_OK;
 }
 

@@ -28,7 +28,7 @@ function scenes.profiler()
     end)
   end)
   profiler:export_chrome_trace "profile.json"
-  return { profiler:key_averages()[1].memory_delta_bytes }
+  return { profiler:events()[1].memory_delta_bytes, profiler:key_averages()[1].count }
 end
 
 function scenes.bounce()

@@ -45,7 +45,7 @@ typedef struct ml_step {
 
 /* Play the program's next op; all the rest; or all the rest into a CSV file, with a row of
  * PyTorch's figures for each request, free, use, completion, release and reset. The path "-" is
- * standard output. */
+ * standard output. After ML_NO_HOST_MEMORY in an op, a replay plays no more. */
 ML_API ml_status ml_replay_step(ml_replay *replay, ml_step *step);
 ML_API ml_status ml_replay_run(ml_replay *replay);
 ML_API ml_status ml_replay_write_steps(ml_replay *replay, const char *path);
