@@ -34,7 +34,12 @@
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the headers' are reserved */
 
-EXPORT void *malloc(size_t size) { RETURN_ALLOCATED(size, NEXT(malloc)(size)); }
+static __typeof__(free) *next_free(void) { return NEXT(free); }
+
+EXPORT void *malloc(size_t size) {
+  next_free(); /* Now, since dlsym itself frees once it has had an error to report. */
+  RETURN_ALLOCATED(size, NEXT(malloc)(size));
+}
 
 EXPORT void *calloc(size_t count, size_t size) {
   RETURN_ALLOCATED(count * size, NEXT(calloc)(count, size));
@@ -90,7 +95,7 @@ EXPORT void *reallocarray(void *old, size_t count, size_t size) {
 EXPORT void free(void *memory) {
   if (!memory) return;
   ledger_remove((uintptr_t)memory, NULL);
-  NEXT(free)(memory);
+  next_free()(memory);
 }
 
 static size_t whole_pages(size_t size) {
