@@ -7,7 +7,7 @@
 #include "core/hash.h"
 
 /* So that a seed gives the same run each time. */
-int LLVMFuzzerInitialize(int *argc, char ***argv) {
+int LLVMFuzzerInitialize(const int *argc, char ***argv) {
   (void)argc, (void)argv;
   ml_hash_secret = 1;
   return 0;

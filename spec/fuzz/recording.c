@@ -20,9 +20,11 @@ static void check_pool(const ml_replay *replay) {
 static void check_census(ml_replay *replay, uint64_t asker) {
   ml_census census;
   if (!ACCEPTS(ml_replay_census(replay, asker, NULL, NULL, &census))) return;
-#define ADD(name) +census.name
-  CHECK(census.reserved_bytes == 0 ML_BREAKDOWN_FIELDS(ADD));
+  uint64_t sum = 0;
+#define ADD(name) sum += census.name;
+  ML_BREAKDOWN_FIELDS(ADD)
 #undef ADD
+  CHECK(census.reserved_bytes == sum);
 }
 
 static void play(const ml_trace *trace, size_t track, const ml_replay_options *options) {
