@@ -406,6 +406,16 @@ TEST(a_private_pool_is_known_by_its_segments_or_events) {
   assert_int_equal(trace->tracks.items->pools.items[2].second, 5);
 }
 
+TEST(how_a_private_pool_was_made_is_kept) {
+  load(SNAPSHOT(SEGMENT_WITH(100M, 2M, "segment_pool_id (0 5)", GAP(2M))
+                SEGMENT_WITH(200M, 2M, "segment_pool_id (0 6)", GAP(2M)), "",
+                "memlab_pools [{pool_id (0 6) no_split True} {pool_id (0 5) use_on_oom True}"
+                "              {pool_id (0 7) no_split True} {device 1 pool_id (0 5) no_split True}]"));
+  const ml_private_pool_id *pools = write_and_reload()->pools.items;
+  assert_true(pools[1].use_on_oom && !pools[1].no_split);
+  assert_true(pools[2].no_split && !pools[2].use_on_oom);
+}
+
 TEST(frees_that_complete_together_share_a_stand_in_stream) {
   assert_ops(SNAPSHOT(IDLE, ASK(100M, 2M) ASK(102M, 2M) DONE(100M, 2M) DONE(102M, 2M)
                             ASK(104M, 2M) FREE(106M, 2M) DONE(104M, 2M), ""),

@@ -58,6 +58,7 @@ typedef struct ml_document {
   ML_ARRAY(size_t) frame_lengths; /* Of the texts of each of the trace's frames. */
   ml_fields offered;              /* The dict that is being condensed, and otherwise empty. */
   uint64_t items_read;            /* Of all lists; see ml_document_list. */
+  bool tells_of_pools; /* Then an alloc names the pool that was asked, even if another lent. */
 } ml_document;
 
 /* Give it an `input` and a `trace`, and destroy it even if this fails. */

@@ -46,6 +46,13 @@ static ml_status note_scope(ml_narrator *narrator, const ml_op *op) {
   return ML_OK;
 }
 
+/* An ordinary request that a use_on_oom pool met. */
+static bool is_borrowed(const ml_narrator *narrator, const ml_op *op) {
+  if (narrator->track->pools.count == 1) return false;
+  uint16_t lender = ml_ranges_find(&narrator->segments, op->address, 1)->segment.pool;
+  return narrator->track->pools.items[lender].use_on_oom;
+}
+
 static ml_status tell(ml_narrator *narrator, ml_word action, const ml_op *op) {
   if (!narrator->track->has_events) return ML_OK; /* Its ops only say which blocks are pending. */
   ml_pickler *pickler = narrator->pickler;
@@ -55,7 +62,8 @@ static ml_status tell(ml_narrator *narrator, ml_word action, const ml_op *op) {
   ml_put_number(pickler, action == WORD_oom ? WORD_device_free : WORD_addr, op->address);
   ml_put_number(pickler, WORD_size, op->size);
   ml_put_number(pickler, WORD_stream, narrator->track->streams.items[op->stream]);
-  if (op->pool) ml_narrator_put_pool(narrator, WORD_pool_id, op->pool);
+  if (op->pool || (action == WORD_alloc && is_borrowed(narrator, op)))
+    ml_narrator_put_pool(narrator, WORD_pool_id, op->pool);
   if (narrator->has_times) {
     ml_put_number(pickler, WORD_time_us, tick(narrator, narrator->after_ends_us));
     narrator->after_events_us = narrator->time_us + 1;
@@ -152,12 +160,20 @@ static ml_status tell_growth(ml_narrator *narrator, const ml_op *op) {
 
 /* Its stack is all that can tell a reader that the program asked for a release. */
 static ml_status tell_release(ml_narrator *narrator, ml_op op) {
-  if (op.size < narrator->flushed_below) ML_TRY(complete_all(narrator));
+  bool was_in_flight = ml_ranges_find(&narrator->occupied, op.address, op.size);
+  if (op.size < narrator->flushed_below || (was_in_flight && narrator->flushed_below > 0))
+    ML_TRY(complete_all(narrator));
   ML_TRY(vacate(narrator, &op));
   ML_TRY(ml_ranges_remove(&narrator->segments, op.address, op.size));
   if (narrator->is_emptying_cache) op.label = ML_EMPTY_CACHE_LABEL;
   return tell(narrator, op.kind == ML_OP_SEGMENT_FREE ? WORD_segment_free : WORD_segment_unmap,
               &op);
+}
+
+/* A retry has waited for every stream, but before 2.13 a private pool's request makes none. */
+static ml_status tell_failure(ml_narrator *narrator, const ml_op *op) {
+  if (!op->pool) ML_TRY(complete_all(narrator));
+  return tell(narrator, WORD_oom, op);
 }
 
 static ml_status tell_op(ml_narrator *narrator, const ml_op *op) {
@@ -167,7 +183,7 @@ static ml_status tell_op(ml_narrator *narrator, const ml_op *op) {
     narrator->is_emptying_cache = op->kind == ML_OP_EMPTY_CACHE;
   switch (op->kind) {
   case ML_OP_ALLOC: return tell_alloc(narrator, op);
-  case ML_OP_FAILED_ALLOC: ML_TRY(complete_all(narrator)); return tell(narrator, WORD_oom, op);
+  case ML_OP_FAILED_ALLOC: return tell_failure(narrator, op);
   case ML_OP_FREE: return tell_free(narrator, op);
   case ML_OP_EMPTY_CACHE: return complete_all(narrator);
   case ML_OP_BEGIN_SCOPE:

@@ -20,11 +20,16 @@ typedef struct builder {
   size_t first_stand_in, pending_count;
   uint16_t awaited; /* The stand-in that the next request's retry waits for, or 0. */
   ml_map released_pools;
+  size_t end_of_traffic; /* Of the last stretch of it that was searched for such pools. */
   size_t forgotten_events;
 } builder;
 
 static bool is_release(uint64_t action) {
   return action == WORD_segment_free || action == WORD_segment_unmap;
+}
+
+static bool is_growth(uint64_t action) {
+  return action == WORD_segment_alloc || action == WORD_segment_map;
 }
 
 static uint64_t action_at(const ml_gpu *gpu, size_t position) {
@@ -143,9 +148,7 @@ static bool is_retry_at(const ml_gpu *gpu, size_t first) {
   size_t end = first;
   while (is_release(action_at(gpu, end))) end++;
   size_t request = end;
-  while (action_at(gpu, request) == WORD_segment_alloc ||
-         action_at(gpu, request) == WORD_segment_map)
-    request++;
+  while (is_growth(action_at(gpu, request))) request++;
   if (action_at(gpu, request) != WORD_alloc) return action_at(gpu, request) == WORD_oom;
   for (size_t i = first; i < end; i++)
     if (needs_flush(gpu, ml_gpu_event(gpu, i), ml_gpu_event(gpu, request))) return true;
@@ -175,21 +178,37 @@ static ml_status complete_free(builder *build, size_t position) {
   return ML_OK;
 }
 
-/* A private pool keeps its segments until the program lets go of it, which is no event. */
+/* A private pool keeps its segments until the program lets go of it, which is no event. Only for a
+ * request of its own does it give up an oversize one. */
+static bool shows_released_pool(const ml_gpu *gpu, size_t position, size_t cause) {
+  if (!is_release(action_at(gpu, position)) || !gpu->hindsight[position]) return false;
+  bool is_request = action_at(gpu, cause) == WORD_alloc || action_at(gpu, cause) == WORD_oom;
+  return !is_request || gpu->hindsight[cause] != gpu->hindsight[position] ||
+         ml_gpu_event(gpu, position)->size < gpu->settings.max_split;
+}
+
+static bool can_be_in_traffic(uint64_t action) {
+  return is_growth(action) || is_release(action) || action == WORD_free_completed;
+}
+
+/* The program cannot act between what one call asks of the driver, so this comes before it all. */
 static ml_status release_pools(builder *build, size_t position) {
-  for (; is_release(action_at(build->gpu, position)); position++) {
+  size_t end = position;
+  while (can_be_in_traffic(action_at(build->gpu, end))) end++;
+  build->end_of_traffic = end;
+  for (; position < end; position++) {
+    if (!shows_released_pool(build->gpu, position, end)) continue;
     uint16_t pool = build->gpu->hindsight[position];
     ML_TRY(ml_gpu_number_pool(build->gpu, &pool));
-    if (!pool || ml_map_get(&build->released_pools, pool) != ML_MAP_NONE) continue;
+    if (ml_map_get(&build->released_pools, pool) != ML_MAP_NONE) continue;
     ML_TRY(ml_map_put(&build->released_pools, pool, 0));
     ML_TRY(append(build, (ml_op){.kind = ML_OP_RELEASE_POOL, .block = ML_NO_BLOCK, .pool = pool}));
   }
   return ML_OK;
 }
 
-static ml_status add_release(builder *build, size_t position, ml_op_kind kind) {
-  if (position == 0 || !is_release(action_at(build->gpu, position - 1)))
-    ML_TRY(release_pools(build, position));
+static ml_status add_traffic(builder *build, size_t position, ml_op_kind kind) {
+  if (position >= build->end_of_traffic) ML_TRY(release_pools(build, position));
   return add_plain(build, position, kind);
 }
 
@@ -201,10 +220,10 @@ static ml_status add_event(builder *build, size_t position) {
   case WORD_free_requested:
     return add_free(build, event->address, event->stack, build->gpu->hindsight[position]);
   case WORD_free_completed: return complete_free(build, position);
-  case WORD_segment_alloc: return add_plain(build, position, ML_OP_SEGMENT_ALLOC);
-  case WORD_segment_map: return add_plain(build, position, ML_OP_SEGMENT_MAP);
-  case WORD_segment_free: return add_release(build, position, ML_OP_SEGMENT_FREE);
-  case WORD_segment_unmap: return add_release(build, position, ML_OP_SEGMENT_UNMAP);
+  case WORD_segment_alloc: return add_traffic(build, position, ML_OP_SEGMENT_ALLOC);
+  case WORD_segment_map: return add_traffic(build, position, ML_OP_SEGMENT_MAP);
+  case WORD_segment_free: return add_traffic(build, position, ML_OP_SEGMENT_FREE);
+  case WORD_segment_unmap: return add_traffic(build, position, ML_OP_SEGMENT_UNMAP);
   case WORD_oom:
     ML_TRY(add_plain(build, position, ML_OP_FAILED_ALLOC));
     return finish_request(build);

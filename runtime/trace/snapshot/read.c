@@ -110,12 +110,37 @@ static ml_status fill_track(reader *read, ml_track *track) {
   return ml_track_explain_releases(trace, track);
 }
 
+static ml_status read_pool(reader *read, const ml_fields *fields) {
+  uint64_t index = 0;
+  uint16_t pool = 0;
+  ML_TRY(ml_fields_gpu(fields, &index));
+  ML_TRY(ml_fields_pool(fields, WORD_pool_id, &pool));
+  const ml_gpu *gpu = &read->gpus[index];
+  uint32_t number = ml_map_get(&gpu->pool_numbers, pool);
+  if (number == ML_MAP_NONE) return ML_OK;
+  ML_TRY(ml_fields_flag(fields, WORD_no_split, &gpu->track->pools.items[number].no_split));
+  return ml_fields_flag(fields, WORD_use_on_oom, &gpu->track->pools.items[number].use_on_oom);
+}
+
+/* Only a snapshot that memlab wrote says how its private pools were made. */
+static ml_status read_pools(reader *read, const ml_fields *root) {
+  ml_pickle_items pools;
+  ML_TRY(ml_fields_list(root, WORD_memlab_pools, &pools));
+  for (size_t i = 0; i < pools.count; i++) {
+    ml_fields fields;
+    ML_TRY(ml_fields_open(&read->document, pools.at[i], "a private pool", pools.offset, &fields));
+    ML_TRY(read_pool(read, &fields));
+  }
+  return ML_OK;
+}
+
 static ml_status read_all(reader *read) {
   ml_document *document = &read->document;
   ML_TRY(ml_document_load(document));
   ml_fields root;
   ml_pickle_items segments, annotations;
   ML_TRY(open_root(document, &root));
+  document->tells_of_pools = root.of[WORD_memlab_pools];
   ML_TRY(ml_read_options(&root, &read->options));
   ML_TRY(ml_fields_list(&root, WORD_segments, &segments));
   ML_TRY(ml_read_segments(document, segments, read->gpus));
@@ -126,7 +151,7 @@ static ml_status read_all(reader *read) {
   ML_TRY(add_tracks(read));
   for (size_t i = 0; i < document->trace->tracks.count; i++)
     ML_TRY(fill_track(read, &document->trace->tracks.items[i]));
-  return ML_OK;
+  return read_pools(read, &root);
 }
 
 static void destroy_gpu(ml_gpu *gpu) {

@@ -93,7 +93,8 @@ ML_HOT_PATH static ml_status undo_alloc(rewinder *rewind, size_t position) {
   if (!range) return ml_fail(ML_CORRUPT, "no segment has that address then");
   if (event->size > room_for(&held->block, &range->segment))
     return ml_fail(ML_CORRUPT, "its %" PRIu64 " bytes do not fit there", event->size);
-  gpu->hindsight[position] = range->segment.pool;
+  bool is_borrowed = gpu->document->tells_of_pools && event->pool == 0;
+  gpu->hindsight[position] = is_borrowed ? 0 : range->segment.pool;
   if (held->block.size > 0) {
     ML_TRY(ml_array_reserve(&gpu->known_sizes, 1));
     ml_array_push(&gpu->known_sizes, ((struct ml_known_size){position, held->block.size}));

@@ -84,6 +84,30 @@ static ml_status put_annotations(writer *write) {
   return ML_OK;
 }
 
+/* PyTorch does not record how a private pool was made, and a replay needs to know. */
+static void put_pools(writer *write) {
+  ml_pickler *pickler = &write->pickler;
+  ml_pickled_list pools = {.pickler = pickler};
+  for (const ml_narrator *each = write->narrators; each < write->end; each++) {
+    for (size_t pool = 1; pool < each->track->pools.count; pool++) {
+      ml_private_pool_id id = each->track->pools.items[pool];
+      if (!id.no_split && !id.use_on_oom) continue;
+      if (pools.count == 0) {
+        ml_pickler_word(pickler, WORD_memlab_pools);
+        pools = ml_pickler_begin_list(pickler);
+      }
+      ml_pickler_begin_item(&pools);
+      ml_pickler_begin_dict(pickler);
+      ml_put_number(pickler, WORD_device, each->device);
+      ml_narrator_put_pool(each, WORD_pool_id, (uint16_t)pool);
+      ml_put_flag(pickler, WORD_no_split, id.no_split);
+      ml_put_flag(pickler, WORD_use_on_oom, id.use_on_oom);
+      ml_pickler_end_dict(pickler);
+    }
+  }
+  ml_pickler_end_list(&pools);
+}
+
 /* A snapshot has one set of settings for all its GPUs. Another policy's would mean nothing. */
 static const char *options_of(const ml_trace *trace) {
   for (size_t i = 0; i < trace->tracks.count; i++)
@@ -120,6 +144,7 @@ static ml_status write_all(writer *write) {
   ML_TRY(put_events(write));
   ML_TRY(put_segments(write));
   ML_TRY(put_annotations(write));
+  put_pools(write);
   ml_pickler_end_dict(&write->pickler);
   ml_pickler_end(&write->pickler);
   return ML_OK;
