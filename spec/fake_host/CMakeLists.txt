@@ -4,6 +4,8 @@ target_include_directories(fake_host PUBLIC .)
 target_link_libraries(fake_host PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # They run before a sanitizer has started, and the compiler must not turn one call into another.
 target_compile_options(fake_host PRIVATE -fno-sanitize=all -fno-builtin -ftls-model=initial-exec)
+# LeakSanitizer excuses what the loader allocates, which it can tell only through a tail call.
+target_compile_options(fake_host PRIVATE -O2)
 set_target_properties(fake_host PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE OFF)
 
 pkg_check_modules(luajit REQUIRED luajit)

@@ -152,6 +152,14 @@ EXPORT int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, v
   return error;
 }
 
+/* A sanitizer calls this as each thread starts, and cannot bear its failure. */
+EXPORT int pthread_getattr_np(pthread_t thread, pthread_attr_t *attributes) {
+  fake_host_spare_thread(true);
+  int error = NEXT(pthread_getattr_np)(thread, attributes);
+  fake_host_spare_thread(false);
+  return error;
+}
+
 EXPORT int pthread_join(pthread_t thread, void **result) {
   ledger_remove(thread, NULL);
   return NEXT(pthread_join)(thread, result);
