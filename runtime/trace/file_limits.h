@@ -5,9 +5,9 @@
 
 #include "trace/input.h"
 
-/* Any file may stand for this much, however small it is. */
+/* Any file may stand for this much, however small it is: some eleven million events. */
 #define ML_FREE_EXPANSION (UINT64_C(256) << 20)
-#define ML_EXPANSION_OF_AN_EVENT 16
+#define ML_EXPANSION_OF_AN_EVENT 24
 
 #define ML_RAISED_BY(flag) "; " flag " raises that limit"
 

@@ -1,4 +1,5 @@
 local api = require "spec.support.api"
+local build = require "spec.support.build"
 local caps = require "spec.support.caps"
 local ml = require "memlab"
 local shell = require "spec.support.shell"
@@ -63,6 +64,14 @@ describe("limits on files", function()
   it("refuses a line that never ends, in little memory", function()
     local result = shell.run(caps .. "(echo e; tr '\\0' '#' </dev/zero) | memlab info -")
     assert_refused(result, "standard input:2: the line is longer than 16.00 MiB; --max-string")
+  end)
+
+  it("refuses gzip data that stands for endless events, in bounded memory", function()
+    if build.is_sanitized then
+      return pending "would take gigabytes under a sanitizer"
+    end
+    local bomb = "yes e | head -n 2000000 | gzip >piece; while cat piece; do :; done 2>&-"
+    assert_refused(shell.run(("%s%s | memlab info -"):format(caps, bomb)), "; --max-expansion")
   end)
 
   it("survives nesting that a raised limit lets in", function()
