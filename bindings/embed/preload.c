@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "executable/executable.h"
-
 static int load_embedded(lua_State *L) {
   const mlua_embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
   if (luaL_loadbuffer(L, (const char *)module->bytecode, module->size, module->name) != 0)

@@ -1,4 +1,4 @@
-/* The parts of the `memlab` executable beyond memlab.native. */
+/* The parts of the `memlab` executable beyond memlab.native. The Lua module shares some. */
 #ifndef MLUA_EXECUTABLE_H
 #define MLUA_EXECUTABLE_H
 
@@ -8,14 +8,8 @@
 
 enum { MLUA_EXIT_USAGE = 2, MLUA_EXIT_INTERRUPTED = 130 };
 
-typedef struct mlua_embedded_module {
-  const char *name;
-  const unsigned char *bytecode;
-  size_t size;
-} mlua_embedded_module;
-
-/* Written by embed/embed.lua. Ends with a null name. */
-extern const mlua_embedded_module mlua_embedded_modules[];
+/* What a worker runs. The executable and the Lua module each have their own answer. */
+const char *mlua_executable_path(void);
 
 /* The modules memlab.process, memlab.workers, memlab.editor, memlab.terminal and memlab.meter. */
 int mlua_open_process(lua_State *L);

@@ -11,6 +11,8 @@ typedef struct invocation {
   int status;
 } invocation;
 
+const char *mlua_executable_path(void) { return "/proc/self/exe"; }
+
 static void preload_modules(lua_State *L) {
   static const luaL_Reg native[] = {{"memlab.native", mlua_open_native},
                                     {"memlab.process", mlua_open_process},

@@ -63,7 +63,7 @@ static int spawn(char **arguments, int output, pid_t *process) {
 /* A bundle names its launcher, since there /proc/self/exe is the loader. */
 static int start(lua_State *L) {
   char *launcher = getenv("MEMLAB_EXECUTABLE");
-  char *arguments[MOST_ARGUMENTS + 2] = {launcher ? launcher : (char *)"/proc/self/exe"};
+  char *arguments[MOST_ARGUMENTS + 2] = {launcher ? launcher : (char *)mlua_executable_path()};
   luaL_argcheck(L, lua_gettop(L) <= MOST_ARGUMENTS, MOST_ARGUMENTS, "too many arguments");
   for (int i = 1; i <= lua_gettop(L); i++) arguments[i] = (char *)mlua_check_text(L, i, "a word");
 

@@ -22,8 +22,9 @@ static void find_executable(void) {
   snprintf(executable, sizeof executable, "%s/memlab", folder);
   if (access(executable, X_OK) != 0)
     snprintf(executable, sizeof executable, "%s/%s/memlab", folder, MLUA_INSTALLED_BIN);
-  setenv("MEMLAB_EXECUTABLE", executable, false);
 }
+
+const char *mlua_executable_path(void) { return executable; }
 
 static int open_module(lua_State *L, const char *name) {
   static const luaL_Reg native[] = {{"memlab.native", mlua_open_native},

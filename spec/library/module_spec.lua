@@ -100,6 +100,11 @@ describe("the system's busted", function()
     assert.contains(result.stdout, "lost")
   end)
 
+  it("can share its settings with memlab test", function()
+    local result = run(shell.quote(shell.memlab) .. " test --helper=memlab.busted a_spec.lua")
+    assert.contains(result.stdout, "2 successes / 1 failure / 0 errors")
+  end)
+
   it("loads memlab anew for each file, without it", function()
     local spec = [[
       it("counts", function()

@@ -103,8 +103,7 @@ end
 ---@param as_json boolean?
 local function prepare_suite(as_json)
   local busted = require "busted"
-  require "memlab.spec.assertions"
-  require "memlab.spec.isolation"(busted)
+  require "memlab.busted"
   search_working_folder()
   if as_json then
     for stage, is_diverted in pairs { start = true, ["end"] = false } do
