@@ -6,6 +6,7 @@
 #include "core/numbers.h"
 #include "core/pages.h"
 #include "trace/snapshot/scopes.h"
+#include "trace/snapshot/traffic.h"
 
 enum { EVENTS_FORGOTTEN_AT_ONCE = 1 << 16 };
 
@@ -23,18 +24,6 @@ typedef struct builder {
   size_t end_of_traffic; /* Of the last stretch of it that was searched for such pools. */
   size_t forgotten_events;
 } builder;
-
-static bool is_release(uint64_t action) {
-  return action == WORD_segment_free || action == WORD_segment_unmap;
-}
-
-static bool is_growth(uint64_t action) {
-  return action == WORD_segment_alloc || action == WORD_segment_map;
-}
-
-static uint64_t action_at(const ml_gpu *gpu, size_t position) {
-  return position < gpu->events.count ? ml_gpu_event(gpu, position)->action : WORD_action;
-}
 
 static ml_status append(builder *build, ml_op op) {
   op.time_ns = build->scopes.time_ns;
@@ -92,7 +81,7 @@ static uint32_t take_slack(ml_gpu *gpu, size_t position, uint64_t requested) {
 /* So the events and the ops never both take their full room. Nothing looks back past an alloc. */
 static void forget_events_before(builder *build, size_t position) {
   size_t count = position - build->forgotten_events;
-  if (count < EVENTS_FORGOTTEN_AT_ONCE || action_at(build->gpu, position) != WORD_alloc) return;
+  if (count < EVENTS_FORGOTTEN_AT_ONCE || ml_action_at(build->gpu, position) != WORD_alloc) return;
   ml_pages_forget(build->gpu->events.items, position * sizeof(ml_snapshot_event));
   build->forgotten_events = position;
 }
@@ -135,32 +124,6 @@ static ml_status add_free(builder *build, uint64_t address, uint32_t stack, uint
   return append(build, op);
 }
 
-/* Oversize segments are also released with no flush, but never one that fits the request. */
-static bool needs_flush(const ml_gpu *gpu, const ml_snapshot_event *release,
-                        const ml_snapshot_event *request) {
-  if (gpu->is_expandable || release->size < gpu->settings.max_split) return true;
-  return release->stream != request->stream ||
-         release->size - request->size < gpu->settings.max_non_split_rounding;
-}
-
-/* Whether the events from `first` on are a retry: a flush, and the request that caused it. */
-static bool is_retry_at(const ml_gpu *gpu, size_t first) {
-  size_t end = first;
-  while (is_release(action_at(gpu, end))) end++;
-  size_t request = end;
-  while (is_growth(action_at(gpu, request))) request++;
-  if (action_at(gpu, request) != WORD_alloc) return action_at(gpu, request) == WORD_oom;
-  for (size_t i = first; i < end; i++)
-    if (needs_flush(gpu, ml_gpu_event(gpu, i), ml_gpu_event(gpu, request))) return true;
-  return false;
-}
-
-/* Frees complete just after a release only when that was not enough, and a flush came next. */
-static bool follows_release(const ml_gpu *gpu, size_t position) {
-  while (position > 0 && action_at(gpu, position) == WORD_free_completed) position--;
-  return is_release(action_at(gpu, position));
-}
-
 /* A retry waits for all pending frees, so those were not complete when its request was made. */
 static ml_status complete_free(builder *build, size_t position) {
   const ml_gpu *gpu = build->gpu;
@@ -170,34 +133,20 @@ static ml_status complete_free(builder *build, size_t position) {
 
   build->pending_count--;
   uint16_t stand_in = gpu->hindsight[position];
-  if (!stand_in || action_at(gpu, position + 1) == WORD_free_completed) return ML_OK;
+  if (!stand_in || ml_action_at(gpu, position + 1) == WORD_free_completed) return ML_OK;
   if (build->pending_count > 0 ||
-      !(is_retry_at(gpu, position + 1) || follows_release(gpu, position)))
+      !(ml_is_retry_at(gpu, position + 1) || ml_follows_release(gpu, position)))
     return append_for_stand_in(build, ML_OP_SYNCHRONIZE, stand_in, ML_NO_BLOCK);
   build->awaited = stand_in;
   return ML_OK;
 }
 
-/* A private pool keeps its segments until the program lets go of it, which is no event. Only for a
- * request of its own does it give up an oversize one. */
-static bool shows_released_pool(const ml_gpu *gpu, size_t position, size_t cause) {
-  if (!is_release(action_at(gpu, position)) || !gpu->hindsight[position]) return false;
-  bool is_request = action_at(gpu, cause) == WORD_alloc || action_at(gpu, cause) == WORD_oom;
-  return !is_request || gpu->hindsight[cause] != gpu->hindsight[position] ||
-         ml_gpu_event(gpu, position)->size < gpu->settings.max_split;
-}
-
-static bool can_be_in_traffic(uint64_t action) {
-  return is_growth(action) || is_release(action) || action == WORD_free_completed;
-}
-
 /* The program cannot act between what one call asks of the driver, so this comes before it all. */
 static ml_status release_pools(builder *build, size_t position) {
-  size_t end = position;
-  while (can_be_in_traffic(action_at(build->gpu, end))) end++;
+  size_t end = ml_end_of_traffic(build->gpu, position);
   build->end_of_traffic = end;
   for (; position < end; position++) {
-    if (!shows_released_pool(build->gpu, position, end)) continue;
+    if (!ml_shows_released_pool(build->gpu, position, end)) continue;
     uint16_t pool = build->gpu->hindsight[position];
     ML_TRY(ml_gpu_number_pool(build->gpu, &pool));
     if (ml_map_get(&build->released_pools, pool) != ML_MAP_NONE) continue;
@@ -255,8 +204,8 @@ static ml_status list_streams(builder *build) {
 static void settle_opening_frees(builder *build) {
   ml_gpu *gpu = build->gpu;
   size_t count = 0;
-  while (action_at(gpu, count) == WORD_free_completed) count++;
-  if (is_retry_at(gpu, count)) return;
+  while (ml_action_at(gpu, count) == WORD_free_completed) count++;
+  if (ml_is_retry_at(gpu, count)) return;
   for (size_t i = 0; i < count; i++) {
     uint32_t older = ml_map_get(&build->origins, ml_gpu_event(gpu, i)->address);
     if (older != ML_MAP_NONE) gpu->blocks.items[older].stand_in = 0;

@@ -1,0 +1,25 @@
+/* What a GPU's *traffic* shows: the events in which the allocator takes memory from the driver or
+ * gives it back, and the frees that complete among them. */
+#ifndef ML_TRACE_SNAPSHOT_TRAFFIC_H
+#define ML_TRACE_SNAPSHOT_TRAFFIC_H
+
+#include "trace/snapshot/gpu.h"
+
+/* Past the last event, it is that of an unknown one. */
+static inline uint64_t ml_action_at(const ml_gpu *gpu, size_t position) {
+  return position < gpu->events.count ? ml_gpu_event(gpu, position)->action : WORD_action;
+}
+
+/* Whether the events from `first` on are a retry: a flush, and the request that caused it. */
+bool ml_is_retry_at(const ml_gpu *gpu, size_t first);
+
+/* Frees complete just after a release only when that was not enough, and a flush came next. */
+bool ml_follows_release(const ml_gpu *gpu, size_t position);
+
+size_t ml_end_of_traffic(const ml_gpu *gpu, size_t position);
+
+/* Whether the event shows that the program let go of its pool. `cause` is the end of its traffic.
+ */
+bool ml_shows_released_pool(const ml_gpu *gpu, size_t position, size_t cause);
+
+#endif
