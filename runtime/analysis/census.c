@@ -161,5 +161,6 @@ ml_status ml_replay_census_sized(ml_replay *replay, uint64_t asker, ml_holder_vi
   if (status == ML_OK) status = ml_give_sized(census, size, &self.census, sizeof self.census);
   for (size_t i = 0; i < self.holders.count && visit && status == ML_OK; i++)
     visit(&self.holders.items[i], context);
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow cleanups */
   return ml_finish("census", status);
 }

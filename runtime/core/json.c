@@ -65,6 +65,7 @@ ml_status ml_json_text(yajl_gen json, const char *text, size_t length) {
     written += (size_t)u8_uctomb(valid + written, character, sizeof character);
   }
   yajl_gen_string(json, valid, written);
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow cleanups */
   return ML_OK;
 }
 

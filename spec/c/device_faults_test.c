@@ -298,10 +298,10 @@ static void record(ml_device_config config) {
   STEP(ml_release_cached_memory(device, NULL));
   props.is_recording = false;
   expect_report_again();
-  ONE_WAY_STEP(ml_recording_stop(&props.traces[0]));
+  ONE_WAY_STEP(ml_recording_stop(&props.trace));
   for (size_t track = 0; track < 2; track++) {
     ml_track_info info;
-    STEP(ml_trace_describe(props.traces[0], track, &info));
+    STEP(ml_trace_describe(props.trace, track, &info));
     OBSERVE(info.ops);
     OBSERVE(info.peak_requested_bytes);
   }

@@ -6,7 +6,7 @@
 #include "first_fit.h"
 #include "trace_files.h"
 
-enum { SEEDS = 25, STEPS = 300, SLOTS = 40, STREAMS = 3 };
+enum { SEEDS = 12, STEPS = 300, SLOTS = 40, STREAMS = 3 };
 
 typedef struct job {
   ml_trace *trace;

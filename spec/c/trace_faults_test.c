@@ -58,17 +58,17 @@ static void observe_track(const ml_trace *trace, size_t track) {
 
 /* Then destroys it, to make room for the next. */
 static void observe_result(void) {
-  const ml_trace *trace = props.traces[0];
+  const ml_trace *trace = props.trace;
   OBSERVE(ml_trace_track_count(trace));
   for (size_t track = 0; track < ml_trace_track_count(trace); track++) observe_track(trace, track);
   for (size_t i = 0; ml_trace_warning(trace, i); i++) OBSERVE_TEXT(ml_trace_warning(trace, i));
-  ml_trace_destroy(props.traces[0]);
-  props.traces[0] = NULL;
+  ml_trace_destroy(props.trace);
+  props.trace = NULL;
 }
 
 static void load(ml_device_config unused) {
   (void)unused;
-  STEP(ml_trace_load(given_path, &props.traces[0]));
+  STEP(ml_trace_load(given_path, &props.trace));
   observe_result();
 }
 
@@ -126,15 +126,15 @@ TEST(loading_an_rmm_log_in_either_encoding) {
 static void edit(ml_device_config unused) {
   (void)unused;
   ml_selection selection = {.stack = "train", .scope = "step", .tag = "loss"};
-  STEP(ml_trace_filter(given, &selection, &props.traces[0]));
+  STEP(ml_trace_filter(given, &selection, &props.trace));
   observe_result();
-  STEP(ml_trace_scale(given, 1.5, NULL, &props.traces[0]));
+  STEP(ml_trace_scale(given, 1.5, NULL, &props.trace));
   observe_result();
-  STEP(ml_trace_slice(given, &(ml_slice){.first_op = 6, .end_op = 20}, &props.traces[0]));
+  STEP(ml_trace_slice(given, &(ml_slice){.first_op = 6, .end_op = 20}, &props.trace));
   observe_result();
-  STEP(ml_trace_repeat(given, 2, &props.traces[0]));
+  STEP(ml_trace_repeat(given, 2, &props.trace));
   observe_result();
-  STEP(ml_trace_extract(given, 0, &props.traces[0]));
+  STEP(ml_trace_extract(given, 0, &props.trace));
   observe_result();
 }
 
@@ -218,7 +218,7 @@ TEST(a_replay_that_unmaps_pages) {
 
 static void simulate(ml_device_config unused) {
   (void)unused;
-  STEP(ml_trace_simulate(given, NULL, &props.traces[0]));
+  STEP(ml_trace_simulate(given, NULL, &props.trace));
   observe_result();
 }
 

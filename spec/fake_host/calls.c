@@ -20,7 +20,7 @@
   __extension__({                                                                                  \
     static __typeof__(name) *_Atomic next;                                                         \
     if (!next) next = (__typeof__(name) *)dlsym(RTLD_NEXT, #name);                                 \
-    next;                                                                                          \
+    (__typeof__(name) *)next;                                                                      \
   })
 
 /* The whole body of a call that gives `size` new bytes, or null. */

@@ -107,6 +107,7 @@ static ml_status visit_tags(ml_slot *slot, ml_tag_visitor *visit, void *context)
 
   ML_RELEASED_BY(unpin_if_left) ml_slot *visited = begin_visit(slot);
   for (size_t i = 0; i < count; i++) visit(&copies[i], context);
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow cleanups */
   return end_visit(&visited);
 }
 

@@ -13,9 +13,9 @@ static const char *check_device(ml_device device) {
   ml_counters counters;
   uint64_t listed = 0, managed = 0;
   /* A driver's failure that no call could report yet goes to the next that asks. */
-  if (ml_memory_stats(device, &stats) && ml_memory_stats(device, &stats)) return ml_last_error();
-  if (ml_device_check(device) || ml_get_stats(device, &counters) ||
-      ml_visit_blocks(device, add_requested, &listed) ||
+  ml_memory_stats(device, &stats);
+  if (ml_memory_stats(device, &stats) || ml_device_check(device) ||
+      ml_get_stats(device, &counters) || ml_visit_blocks(device, add_requested, &listed) ||
       ml_managed_regions(device, add_size, &managed))
     return ml_last_error();
   if (stats.reserved_bytes != stats.active_bytes + stats.cached_bytes)
@@ -38,7 +38,7 @@ static void put_analyses_away(void) {
   ml_film_destroy(&props.film);
   ml_replay_destroy(props.replay);
   ml_trials_destroy(props.trials);
-  for (size_t i = 0; i < COUNT_OF(props.traces); i++) ml_trace_destroy(props.traces[i]);
+  ml_trace_destroy(props.trace);
 }
 
 static const char *empty_bounce_pools(void) {

@@ -13,7 +13,7 @@ typedef struct scene_props {
   ml_scope scopes[2]; /* The outer one first. */
   ml_profiler *profiler;
   bool is_recording;
-  ml_trace *traces[2];
+  ml_trace *trace;
   ml_replay *replay;
   ml_trials *trials;
   ml_film film;
