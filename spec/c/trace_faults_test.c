@@ -275,15 +275,12 @@ TEST(growth_by_scopes_and_by_requests) {
 
 static void shrink(ml_device_config unused) {
   (void)unused;
-  static const char *const remedies[] = {"max_split_size_mb:128"};
-  ml_shrink_query query = {
-      .trace = given, .failure = ML_NO_OP, .remedies = remedies, .remedy_count = 1};
+  ml_shrink_query query = {.trace = given, .failure = ML_NO_OP};
   ONE_WAY_STEP(ml_shrink(&query, &props.shrunk));
-  OBSERVE_TEXT(props.shrunk.remedy);
   OBSERVE(props.shrunk.count);
   for (size_t i = 0; i < props.shrunk.count; i++) {
     OBSERVE(props.shrunk.reproducers[i].plan.actions.count);
-    OBSERVE(props.shrunk.reproducers[i].is_cured);
+    OBSERVE(props.shrunk.reproducers[i].scene.reserved);
   }
 }
 
