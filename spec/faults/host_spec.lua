@@ -19,6 +19,7 @@ local FILES = {
 -- These take thousands of turns, most in loops that spec/c/trace_faults_test.c fails one by one. So
 -- only some are failed, as a stride in Lua's heap and a step, unless MEMLAB_EVERY_FAULT is set.
 local SAMPLED = {
+  diff = { 4, 1 },
   explain = { 200, 41 },
   fit = { 20, 23 },
   replay = { 5, 7 },
