@@ -15,6 +15,10 @@ static void count_line(lua_State *L, lua_Debug *place) {
   line_counts[(ml_hash_text(place->source) + (uint64_t)place->currentline) % sizeof line_counts]++;
 }
 
+const char *mlua_executable_path(void) {
+  fail(__FILE__, __LINE__, "reading a file started a worker", "");
+}
+
 static void check_lua(lua_State *L, int status) {
   if (status != 0) fail(__FILE__, __LINE__, "an error in Lua", lua_tostring(L, -1));
 }
