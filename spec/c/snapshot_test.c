@@ -504,6 +504,17 @@ TEST(a_tag_is_written_as_a_frame_of_valid_text) {
   assert_string_equal(frame_name(alloc->stack, 0), "caf\xc3\xa9 ?");
 }
 
+TEST(numbers_that_could_not_be_read_back_are_not_written) {
+  for (int which = 0; which < 3; which++) {
+    ml_track *track = load(ONE_BLOCK);
+    uint64_t *numbers[] = {track->streams.items, &track->older_segments.items->size,
+                           &track->pools.items->second};
+    *numbers[which] = UINT64_C(1) << (which < 2 ? 60 : 32);
+    assert_status(ml_trace_save(trace, path), ML_INVALID_ARGUMENT);
+    assert_error_mentions("has a larger one");
+  }
+}
+
 TEST(scopes_are_written_with_times_that_keep_their_ops) {
   ml_track *track = load(ONE_BLOCK);
   ml_op alloc = track->ops.items[0], release = track->ops.items[1];
