@@ -66,6 +66,7 @@ if(MEMLAB_TESTS)
   add_subdirectory(bench)
 endif()
 
-if(MEMLAB_FUZZ)
-  add_subdirectory(spec/fuzz)
+# Beside the tests they are never built, but clang-tidy learns their flags.
+if(MEMLAB_FUZZ OR MEMLAB_TESTS)
+  add_subdirectory(spec/fuzz EXCLUDE_FROM_ALL)
 endif()

@@ -35,7 +35,8 @@ static void add_moment(const camera *self, uint64_t time_ns, uint64_t most_reser
 /* A request can map pages, and give them back when it fails after all. */
 static uint64_t most_reserved_during(const ml_replay_device *device, uint64_t reserved) {
   uint64_t most = 0;
-  for (const ml_op *op = device->log.items; op < device->log.items + device->log.count; op++) {
+  for (size_t i = 0; i < device->log.count; i++) {
+    const ml_op *op = &device->log.items[i];
     reserved = ml_is_growth(op) ? reserved + op->size : reserved - op->size;
     if (ml_is_growth(op)) most = ml_max(most, reserved);
   }

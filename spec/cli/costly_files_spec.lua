@@ -33,6 +33,14 @@ describe("a small recording", function()
     )
   end)
 
+  it("is not written as a snapshot that could not be read back", function()
+    local command = "memlab convert file out.pickle"
+    assert_ends(2, command, "a 1 512 0x1000000000000000", "'stream' is too large for a snapshot")
+    assert_ends(2, command, "a 1 512 0 pool=0x100000000", "pool_id' is too large for a snapshot")
+    local options = ("max_split_size_mb:32,"):rep(200)
+    assert_ends(2, command, ("device 0 options=%s\na 1 1 0"):format(options), "only 4096 char")
+  end)
+
   it("cannot choose IDs that collide", function()
     local inverse = loadstring "return 0xf1de83e19937733dULL"() -- Of the usual multiplier.
     local text = lines(200000, function(number)

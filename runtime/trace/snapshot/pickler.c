@@ -123,9 +123,17 @@ ml_status ml_put_text(ml_pickler *pickler, ml_word key, uint32_t text) {
   return ml_map_put(&pickler->texts, text, memoize(pickler));
 }
 
+/* PyTorch itself writes 2^64 - 1 for a line that it does not know. */
+static void emit_figure(ml_pickler *pickler, ml_word key, uint64_t value) {
+  bool is_of_pool = key == WORD_pool_id || key == WORD_segment_pool_id;
+  if (value > (is_of_pool ? UINT32_MAX : ML_MAX_OP_SIZE) && key != WORD_line)
+    pickler->oversize_key = ml_word_text(key);
+  emit_number(pickler, value);
+}
+
 void ml_put_number(ml_pickler *pickler, ml_word key, uint64_t value) {
   ml_pickler_word(pickler, key);
-  emit_number(pickler, value);
+  emit_figure(pickler, key, value);
 }
 
 void ml_put_minus_one(ml_pickler *pickler, ml_word key) {
@@ -147,7 +155,7 @@ void ml_put_flag(ml_pickler *pickler, ml_word key, bool value) {
 
 void ml_put_pair(ml_pickler *pickler, ml_word key, uint64_t first, uint64_t second) {
   ml_put_number(pickler, key, first);
-  emit_number(pickler, second);
+  emit_figure(pickler, key, second);
   emit(pickler, PICKLE_TUPLE2);
 }
 

@@ -16,6 +16,7 @@ typedef struct ml_pickler {
   uint32_t memo_count;
   uint32_t words[WORD_COUNT];   /* Each one's place in the memo plus one, or 0. */
   ml_map texts, frames, stacks; /* To places in the memo. */
+  const char *oversize_key;     /* One whose number was too large to be read back. */
 } ml_pickler;
 
 void ml_pickler_begin(ml_pickler *pickler);

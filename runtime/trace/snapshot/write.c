@@ -138,6 +138,9 @@ static void put_settings(ml_pickler *pickler) {
 
 static ml_status write_all(writer *write) {
   ML_TRY(assign_tracks(write));
+  if (strlen(options_of(write->pickler.trace)) > ML_LONGEST_OPTIONS)
+    return ml_fail(ML_INVALID_ARGUMENT, "a snapshot's options can have only %d characters",
+                   ML_LONGEST_OPTIONS);
   ml_pickler_begin(&write->pickler);
   ml_pickler_begin_dict(&write->pickler);
   put_settings(&write->pickler);
@@ -147,7 +150,9 @@ static ml_status write_all(writer *write) {
   put_pools(write);
   ml_pickler_end_dict(&write->pickler);
   ml_pickler_end(&write->pickler);
-  return ML_OK;
+  if (!write->pickler.oversize_key) return ML_OK;
+  return ml_fail(ML_INVALID_ARGUMENT, "some '%s' is too large for a snapshot",
+                 write->pickler.oversize_key);
 }
 
 ml_status ml_write_snapshot(const ml_trace *trace, ml_output *output) {
