@@ -527,6 +527,20 @@ TEST(scopes_are_written_with_times_that_keep_their_ops) {
       "begin_scope alloc#0 end_scope begin_scope end_scope free#0 begin_scope end_scope");
 }
 
+TEST(a_history_with_overlaps_is_not_written_as_text) {
+  const char *histories[] = {
+      SNAPSHOT(IDLE, ALLOC(100M, 4M) ALLOC(102M, 4M) FREE(100M, 4M) FREE(102M, 4M), ""),
+      SNAPSHOT("", EVENT(segment_alloc, 100M, 2M) EVENT(segment_free, 100M, 4M), "")};
+  char text_path[sizeof path + sizeof ".trace"];
+  stpcpy(stpcpy(text_path, path), ".trace");
+  for (size_t i = 0; i < COUNT_OF(histories); i++) {
+    load(histories[i]);
+    assert_status(ml_trace_save(trace, text_path), ML_INVALID_ARGUMENT);
+    assert_error_mentions("contradict each other");
+    assert_int_not_equal(access(text_path, F_OK), 0);
+  }
+}
+
 TEST(writing_needs_addresses_that_agree) {
   load(ONE_BLOCK)->has_segments = false;
   assert_status(ml_trace_save(trace, path), ML_INVALID_ARGUMENT);

@@ -74,7 +74,14 @@ static void check_same_figures(const ml_trace *a, const ml_trace *b) {
   }
 }
 
-/* A .trace can hold any trace. Its reader also checks that the trace is sound. */
+/* Only a snapshot may be read with overlaps, and then it must not be written. */
+static bool is_contradictory(const ml_trace *trace) {
+  if (strcmp(ml_trace_format(trace), "snapshot") != 0) return false;
+  return !ACCEPTS(ml_trace_save(trace, "copy.trace")) &&
+         strstr(ml_last_error_cause(), "contradict");
+}
+
+/* A .trace can hold any other trace. Its reader also checks that the trace is sound. */
 static void check_as_text(const ml_trace *trace) {
   ml_trace *copy;
   MUST(ml_trace_save(trace, "copy.trace"));
@@ -121,6 +128,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   const ml_replay_options *other = &others[size % ML_COUNT_OF(others)];
   for (size_t track = 0; track < ml_trace_track_count(trace) && track < MOST_TRACKS; track++)
     analyse(trace, track, other);
+  if (is_contradictory(trace)) {
+    ml_trace_destroy(trace);
+    return 0;
+  }
   check_as_text(trace);
   switch (size % 4) {
   case 0: check_as_snapshot(trace, other); break;

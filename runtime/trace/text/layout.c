@@ -161,3 +161,20 @@ void ml_layout_check_destroy(ml_layout_check *layout) {
   tdestroy(layout->segments, free);
   tdestroy(layout->blocks, free);
 }
+
+static ml_status check_all(ml_layout_check *layout, const ml_track *track) {
+  for (size_t i = 0; i < track->older_segments.count; i++)
+    ML_TRY(ml_check_older_segment(layout, &track->older_segments.items[i]));
+  for (size_t i = 0; i < track->older_blocks.count; i++)
+    ML_TRY(ml_check_older_block(layout, track, &track->older_blocks.items[i]));
+  for (size_t i = 0; i < track->ops.count; i++)
+    ML_TRY(ml_check_placement(layout, &track->ops.items[i]));
+  return ML_OK;
+}
+
+ml_status ml_check_layout(const ml_track *track) {
+  ml_layout_check layout = {0};
+  ml_status status = check_all(&layout, track);
+  ml_layout_check_destroy(&layout);
+  return status;
+}

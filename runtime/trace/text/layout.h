@@ -21,4 +21,7 @@ ml_status ml_check_placement(ml_layout_check *layout, const ml_op *op);
 
 void ml_layout_check_destroy(ml_layout_check *layout);
 
+/* All of that, for a whole track. */
+ml_status ml_check_layout(const ml_track *track);
+
 #endif

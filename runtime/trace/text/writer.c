@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/map.h"
 #include "trace/formats.h"
+#include "trace/text/layout.h"
 #include "trace/text/syntax.h"
 
 enum { PLAIN_STREAMS = 1024 }; /* As many as every reader of plain traces takes. */
@@ -193,7 +194,16 @@ static ml_status write_ops(writer *w) {
   return ML_OK;
 }
 
+/* A snapshot's reader is too quick to find every overlap, and a .trace with one cannot be read. */
+static ml_status check_addresses(const ml_track *track) {
+  ml_status status = track->has_segments ? ml_check_layout(track) : ML_OK;
+  if (status != ML_BAD_INPUT) return status;
+  return ml_fail(ML_INVALID_ARGUMENT, "the addresses of GPU %u contradict each other: %s",
+                 track->index, ml_last_error_cause());
+}
+
 static ml_status write_track(writer *w, const ml_track *track) {
+  ML_TRY(check_addresses(track));
   w->track = track;
   w->are_handles_ids = do_ops_imply_streams(track);
   w->block_streams = calloc((size_t)track->block_count + 1, sizeof *w->block_streams);
