@@ -11,11 +11,20 @@
 #include "core/output_file.h"
 #include "executable/executable.h"
 
+enum { EXIT_BY_SIGNAL = 128 }; /* As a shell reports it. */
+
 /* Those that a terminal, a pipe, `kill` or a cluster's scheduler sends, and that end a process. */
 static const int fatal_signals[] = {SIGHUP, SIGQUIT, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
 
 void mlua_handle_signal(int signal_number, void (*handler)(int)) {
   sigaction(signal_number, &(struct sigaction){.sa_handler = handler}, NULL);
+}
+
+static void unblock(int signal_number) {
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, signal_number);
+  pthread_sigmask(SIG_UNBLOCK, &only, NULL);
 }
 
 static void tidy(void) {
@@ -36,7 +45,9 @@ void mlua_exit_interrupted(int signal_number) {
 static void die(int signal_number) {
   tidy();
   signal(signal_number, SIG_DFL);
+  unblock(signal_number);
   raise(signal_number);
+  _exit(EXIT_BY_SIGNAL + signal_number); /* The kernel spares a container's first process. */
 }
 
 /* One that is ignored stays so, as `nohup` expects. */
@@ -76,5 +87,6 @@ void mlua_guard_ending(void) {
   atexit(check_stdout);
   signal(SIGXFSZ, SIG_IGN); /* A write past `ulimit -f` then fails as any other does. */
   mlua_handle_signal(MLUA_SIGNAL_TO_LEAVE, mlua_exit_interrupted);
+  unblock(MLUA_SIGNAL_TO_LEAVE); /* The mask is inherited, and a parent waits for us to obey. */
   for (size_t i = 0; i < ML_COUNT_OF(fatal_signals); i++) tidy_on(fatal_signals[i]);
 }

@@ -205,6 +205,28 @@ describe("a signal in the middle of a write", function()
   end
 end)
 
+describe("a signal that the system would hold back", function()
+  it("still ends the first process of a container", function()
+    local contained = "unshare --map-root-user --pid --fork --mount-proc "
+    if folder:run(contained .. "true").status ~= 0 then
+      return pending "needs the right to make namespaces"
+    end
+    folder:write("out/o.csv", OLD)
+    local replay = STEPS .. "out/o.csv --policy signals.lua"
+    assert.equal(143, folder:run("SIGNAL=TERM " .. contained .. replay).status)
+    assert_untouched "o.csv"
+  end)
+
+  it("still ends a worker whose parent was started with it blocked", function()
+    folder:write("grid.yaml", "workloads: steps.lua")
+    local wait = 'for _ = 1, 3000 do os.execute "sleep 0.01" end io.open("outlived", "w")'
+    local sweep = "env --block-signal=ALRM memlab sweep grid.yaml"
+    local result = folder:run(("SIGNAL=INT TARGET=parent THEN='%s' %s"):format(wait, sweep))
+    assert.equal(130, result.status)
+    assert.is_nil(folder:read "outlived")
+  end)
+end)
+
 describe("a worker whose parent died before it could follow it", function()
   it("ends at once", function()
     local await_no_reader = "while env --ignore-signal=PIPE echo 2>/dev/null; do :; done"
