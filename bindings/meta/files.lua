@@ -1,5 +1,5 @@
 ---@meta
--- What bindings/native/files.c adds for sweeps.
+-- What sweeps take from bindings/native/files.c and text.c.
 
 ---@class memlab.Internal
 ---@field find_files fun(pattern: string): string[] As a shell would, with numbers in order.

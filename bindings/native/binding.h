@@ -252,6 +252,7 @@ void mlua_add_inspect(lua_State *L);
 void mlua_add_json(lua_State *L);
 void mlua_add_json_reader(lua_State *L);
 void mlua_add_mapping(lua_State *L);
+void mlua_add_outputs(lua_State *L);
 void mlua_add_paging(lua_State *L);
 void mlua_add_pictures(lua_State *L);
 void mlua_add_policy(lua_State *L);

@@ -1,5 +1,5 @@
-/* Files: writing them whole, finding them, telling whether they have changed, and CSV's quoting. */
-#include <csv.h>
+/* Finding files, and telling whether they are the same or have changed. */
+#include <errno.h>
 #include <glob.h>
 #include <lualib.h>
 #include <stdint.h>
@@ -8,47 +8,33 @@
 #include <sys/stat.h>
 #include <zlib.h>
 
-#include "core/output_file.h"
+#include "core/error.h"
+#include "core/unwinding.h"
 #include "native/binding.h"
-
-static ml_status write_string(FILE *file, void *L) {
-  size_t length;
-  const char *content = lua_tolstring(L, 2, &length);
-  fwrite(content, 1, length, file);
-  return ML_OK;
-}
-
-static int write_file(lua_State *L) {
-  const char *path = mlua_check_text(L, 1, "the path");
-  luaL_checktype(L, 2, LUA_TSTRING);
-  mlua_check(L, ml_write_file(path, write_string, L));
-  return 0;
-}
-
-static int check_output(lua_State *L) {
-  mlua_check(L, ml_check_output_file(mlua_check_text(L, 1, "the path")));
-  return 0;
-}
 
 static int compare_versions(const void *left, const void *right) {
   return strverscmp(*(char *const *)left, *(char *const *)right);
+}
+
+/* Left to itself, glob passes over a folder that it had no memory to open. */
+static int lacked_memory(const char *folder, int error) {
+  (void)folder;
+  return error == ENOMEM;
 }
 
 /* In an order that no locale changes, and in which rank2 comes before rank10. */
 static int find_files(lua_State *L) {
   const char *pattern = mlua_check_text(L, 1, "the pattern");
   lua_newtable(L);
-  glob_t found;
-  int status = glob(pattern, GLOB_NOSORT, NULL, &found);
-  if (status == 0) {
-    qsort((void *)found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_versions);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-      lua_pushstring(L, found.gl_pathv[i]);
-      mlua_append(L);
-    }
+  ML_RELEASED_BY(globfree) glob_t found = {0};
+  int status = glob(pattern, GLOB_NOSORT, lacked_memory, &found);
+  if (status == GLOB_NOMATCH) return 1;
+  if (status != 0) mlua_check(L, ml_fail_no_host_memory());
+  qsort((void *)found.gl_pathv, found.gl_pathc, sizeof *found.gl_pathv, compare_versions);
+  for (size_t i = 0; i < found.gl_pathc; i++) {
+    lua_pushstring(L, found.gl_pathv[i]);
+    mlua_append(L);
   }
-  globfree(&found);
-  if (status == GLOB_NOSPACE) mlua_raise(L, "out of memory");
   return 1;
 }
 
@@ -85,20 +71,9 @@ static int checksum(lua_State *L) {
   return 1;
 }
 
-static int csv_quote(lua_State *L) {
-  size_t length;
-  const char *text = luaL_checklstring(L, 1, &length);
-  size_t quoted_length = csv_write(NULL, 0, text, length);
-  char *quoted = lua_newuserdata(L, quoted_length);
-  csv_write(quoted, quoted_length, text, length);
-  lua_pushlstring(L, quoted, quoted_length);
-  return 1;
-}
-
 void mlua_add_files(lua_State *L) {
   static const mlua_function internal[] = {
-      {"write_file", write_file}, {"check_output", check_output}, {"find_files", find_files},
-      {"file_stamp", file_stamp}, {"is_same_file", is_same_file}, {"checksum", checksum},
-      {"csv_quote", csv_quote},   {"path_of", path_of},           {0}};
+      {"find_files", find_files}, {"file_stamp", file_stamp}, {"is_same_file", is_same_file},
+      {"checksum", checksum},     {"path_of", path_of},       {0}};
   mlua_add_functions(L, "internal", internal);
 }

@@ -4,6 +4,7 @@
 #include <resolv.h>
 #include <zlib.h>
 
+#include "core/error.h"
 #include "native/binding.h"
 #include "pool/expandable.h"
 #include "pool/policy/policy.h"
@@ -33,7 +34,7 @@ static void set_column(lua_State *L, const char *name, const ml_column *column) 
   Bytef *deflated = lua_newuserdata(L, size);
   if (compress2(deflated, &size, column->bytes.items, column->bytes.count, COMPRESSION_LEVEL) !=
       Z_OK)
-    mlua_raise(L, "out of memory");
+    mlua_check(L, ml_fail_no_host_memory());
   size_t room = (size + 2) / 3 * 4 + 1;
   char *text = lua_newuserdata(L, room);
   b64_ntop(deflated, size, text, room);

@@ -1,4 +1,5 @@
-/* Users' text on a terminal. */
+/* Users' text, as a terminal or a spreadsheet is to show it. */
+#include <csv.h>
 #include <stdio.h>
 #include <unictype.h>
 #include <unistr.h>
@@ -35,7 +36,18 @@ static int width(lua_State *L) {
   return 1;
 }
 
+static int csv_quote(lua_State *L) {
+  size_t length;
+  const char *text = luaL_checklstring(L, 1, &length);
+  size_t quoted_length = csv_write(NULL, 0, text, length);
+  char *quoted = lua_newuserdata(L, quoted_length);
+  csv_write(quoted, quoted_length, text, length);
+  lua_pushlstring(L, quoted, quoted_length);
+  return 1;
+}
+
 void mlua_add_text(lua_State *L) {
-  static const mlua_function internal[] = {{"printable", printable}, {"width", width}, {0}};
+  static const mlua_function internal[] = {
+      {"printable", printable}, {"width", width}, {"csv_quote", csv_quote}, {0}};
   mlua_add_functions(L, "internal", internal);
 }

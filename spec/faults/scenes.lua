@@ -76,6 +76,11 @@ function scenes.json()
   return json.decode(json.encode { list = { 1, "two\n", true }, ["é"] = ("long"):rep(600) })
 end
 
+function scenes.pattern()
+  local find = require("memlab.native").internal.find_files
+  return { find "*.*", find "./*.trace", find "*.absent" }
+end
+
 function scenes.replay()
   return { ml.replay "job.trace", ml.convert("job.trace", "job.pickle"), ml.verify "job.pickle" }
 end
