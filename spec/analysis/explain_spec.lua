@@ -155,6 +155,20 @@ describe("the verdict", function()
     assert.contains(notes_of(result), "went on after 1 failure")
   end)
 
+  it("says if the failure is the replay's alone, and where the job's own is", function()
+    local recording = [[
+      device 0 capacity=100M has_segments
+      segment_alloc 1024M 200M 0
+      a 1 200M 0 at=1024M
+      oom 300M 0
+    ]]
+    local result = explain(recording)
+    assert.equal(2, result.event.index)
+    api.contains(result.notes[1], "only the replay fails it", "see --at 3")
+    assert.not_matches("only the replay", notes_of(explain(recording, { at = 3 })))
+    assert.not_matches("only the replay", notes_of(explain(recording, { capacity = "99MiB" })))
+  end)
+
   it("stands by a recorded failure that the replay does not have", function()
     local result = explain "device 0 capacity=1000M\na 1 60M 0\noom 50M 0\n"
     assert.same({ "fragmented", 60 * MiB }, { result.verdict, result.reserved_bytes })

@@ -55,6 +55,19 @@ local function about_failures(job, moment)
   end
 end
 
+---The headline says that a request failed, which a reader would take for the job's own failure.
+---@param job memlab.Job
+---@param moment memlab.Moment
+---@return string?
+local function about_failure_of_the_model(job, moment)
+  local was_met = moment.kind == "failure" and moment.event and moment.event.kind == "alloc"
+  if was_met and job.is_as_recorded and job.device.has_segments then
+    local own = job:demand().last_failure
+    return "The recorded job met this request, and only the replay fails it."
+      .. (own and (" For its own last failure, see --at %d."):format(own) or "")
+  end
+end
+
 ---How many bytes the live requests alone exceed what is usable by, at their worst.
 ---@param result memlab.Explanation
 ---@return integer
@@ -103,6 +116,7 @@ local function explain(job, given)
   local ruled_out = candidates.ruled_out("explain", job:policy(), given.without)
   local moment = given.at ~= nil and moments.at(job, given.at) or moments.find(job)
   local result = describe(job, moment)
+  caveats.add(result.notes, about_failure_of_the_model(job, moment))
   caveats.add_general(result, job)
   caveats.add(result.notes, about_failures(job, moment))
   caveats.add(result.notes, caveats.about_capacity(job))
