@@ -1,13 +1,18 @@
 -- What if the activations were half the size? Replays a job as it was, and again with those blocks
 -- scaled. Without a recording, it records a small training loop of its own.
 --
---   memlab run scripts/what_if.lua --arg recording=job.pickle --arg factor=0.25
+--   memlab run scripts/what_if.lua job.pickle --arg factor=0.25
 --
 -- In a snapshot, the activations are what was requested with `stack` in some frame. In any other
 -- trace they are the blocks with `tag`.
 local ml = require "memlab"
 
-local p = ml.params { recording = "", factor = 0.5, stack = "forward", tag = "activations" }
+local p = ml.params {
+  recording = arg[1] or "",
+  factor = 0.5,
+  stack = "forward",
+  tag = "activations",
+}
 
 local function train(gpu)
   gpu:alloc("16MiB", { tag = "weights" })

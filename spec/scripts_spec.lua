@@ -289,6 +289,7 @@ script("what_if.lua", function(run)
   it("says when nothing is selected, and names a recording that is missing", function()
     api.fails("no block has the tag 'typo'", run, { tag = "typo" })
     api.fails("no-such.pickle", run, { recording = "no-such.pickle" })
+    api.fails("no-such.pickle", run, {}, { args = { "no-such.pickle" } })
   end)
 end)
 

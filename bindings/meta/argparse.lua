@@ -2,6 +2,7 @@
 -- As much of argparse as memlab uses.
 
 ---@class argparse.Element
+---@field action fun(self: argparse.Element, action: function): argparse.Element
 ---@field argname fun(self: argparse.Element, name: string): argparse.Element
 ---@field args fun(self: argparse.Element, count: string): argparse.Element
 ---@field count fun(self: argparse.Element, count: string): argparse.Element

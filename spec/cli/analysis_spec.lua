@@ -135,7 +135,7 @@ describe("memlab tune", function()
   it("reads a named pipe among several files only once", function()
     local feed = "mkfifo pipe && (cat pinned.trace > pipe &) && "
     local result = shell.run(feed .. "memlab tune pipe island.trace", FILES)
-    assert.contains(result.stdout, "for all 2 traces")
+    assert.contains(result.stdout, "for both traces")
   end)
 
   it("shows the trade-off beside the job's own settings", function()

@@ -18,10 +18,45 @@ describe("the command line", function()
     end)
   end
 
+  local FILES = {
+    ["a.lua"] = "print 'ran'",
+    ["batch.lua"] = "require('memlab').params { batch = 1 }",
+    ["job.trace"] = "a 1 512 0\n",
+  }
+
+  it("gives each command's own default for --gpu", function()
+    assert.contains(shell.run("memlab info --help").stdout, "Which GPU. Default: all.")
+    assert.contains(shell.run("memlab fit --help").stdout, "Which GPU. Default: the one that")
+  end)
+
+  it("runs the specs among other files, as `memlab test *` gives them", function()
+    local result = shell.run("memlab test job.trace a.lua", FILES)
+    assert.equal(0, result.status)
+    assert.contains(result.stdout, "ran")
+  end)
+
+  for words, warning in pairs {
+    ["run batch.lua batch=2 other=3"] = "'batch=2' sets no parameter unless --arg stands before it",
+    ["replay job.trace --repeat 3"] = "--repeat has no effect without --bench",
+    ["replay job.trace --options lost:1 --options ''"] = "only the last --options counts, so "
+      .. "'lost:1' is dropped",
+  } do
+    it(("says what `%s` ignores"):format(words), function()
+      local result = shell.run("memlab " .. words, FILES)
+      assert.same({ 0, "memlab: warning: " .. warning .. "\n" }, { result.status, result.stderr })
+    end)
+  end
+
   local mistakes = {
     { "", "Usage: memlab COMMAND" },
     { "rnu a.lua", "unknown command 'rnu'; did you mean 'run'?" },
     { "a.lua", "write `memlab run a.lua`" },
+    { "job.pickle.gz", "as in `memlab explain job.pickle.gz`" },
+    { "help worker", "memlab starts its workers itself" },
+    { "run job.trace", "to play a recording, use `memlab replay`" },
+    { "sweep job.trace", "job.trace is not a grid" },
+    { "sweep a.lua", "a.lua is not a grid" },
+    { "test job.trace", "job.trace is not a spec" },
     { "--json run a.lua", "the command comes before '--json'" },
     { "run", "missing argument 'script'" },
     { "run missing.lua", "cannot open missing.lua" },
@@ -45,7 +80,7 @@ describe("the command line", function()
   for _, mistake in ipairs(mistakes) do
     local words, cause = unpack(mistake)
     it(("refuses `%s` before running anything"):format(words), function()
-      local result = shell.run("memlab " .. words, { ["a.lua"] = "print 'ran'" })
+      local result = shell.run("memlab " .. words, FILES)
       assert.equal(2, result.status)
       assert.contains(result.stderr, cause)
       assert.equal("", result.stdout)

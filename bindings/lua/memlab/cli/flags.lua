@@ -3,19 +3,30 @@ local argparse = require "argparse"
 local errors = require "memlab.errors"
 local limits = require "memlab.limits"
 local native = require "memlab.native"
+local tables = require "memlab.tables"
+local warn = require "memlab.warnings"
 
 local flags = {}
 
 ---Name, metavariable and help. Each takes a value.
 flags.shared = {
   { "device", "NAME", "sim (default), host, cuda:N, or a device of the configuration." },
-  { "capacity", "SIZE", "The device's size, such as 24GiB or a100-40gb. Default: 80GiB." },
+  {
+    "capacity",
+    "SIZE",
+    "The device's size, such as 24GiB or a100-40gb. Default: a recording's, or 80GiB on sim.",
+  },
   {
     "policy",
     "NAME",
     "caching, pytorch, direct, rmm-pool or a .lua file. Default: a recording's, or caching.",
   },
-  { "options", "TEXT", "The policy's settings, such as max_split_size_mb:128." },
+  {
+    "options",
+    "TEXT",
+    "The policy's settings, with commas between, such as max_split_size_mb:128. They replace all "
+      .. "of a recording's.",
+  },
   { "limit", "SIZE", "Caps the pool's reserved bytes." },
   { "fraction", "F", "The share of the capacity that the pool may use, from 0 to 1." },
   { "overhead", "SIZE", "What the CUDA context takes. Default: 0." },
@@ -34,6 +45,17 @@ for _, limit in ipairs(limits.all) do
   is_limit[name] = true
 end
 
+---A later flag overrides an earlier one, but options look as if they might add up.
+---@param given table<string, any>
+---@param _ string
+---@param options string
+local function set_options(given, _, options)
+  if given.options then
+    warn(("only the last --options counts, so '%s' is dropped"):format(given.options))
+  end
+  given.options = options
+end
+
 ---@param command string
 ---@param description string
 ---@param example string
@@ -46,6 +68,9 @@ function flags.parser(command, description, example)
     local name, metavariable, help = unpack(flag)
     local option = parser:option("--" .. name, help):argname(metavariable)
     option:count(name == "arg" and "*" or "0-1"):hidden(is_limit[name] or false)
+    if name == "options" then
+      option:action(set_options)
+    end
   end
   return parser
 end
@@ -74,6 +99,15 @@ function flags.parse(parser, words)
   end
   apply_limits(result)
   return result
+end
+
+local RECORDING_EXTENSIONS = { "pickle", "pkl", "trace", "csv" }
+
+---A guess from the name, good only for the wording of an error.
+---@param path string
+---@return boolean
+function flags.names_recording(path)
+  return tables.contains(RECORDING_EXTENSIONS, path:gsub("%.gz$", ""):match "%.(%w+)$")
 end
 
 return flags

@@ -32,13 +32,13 @@ Commands:
    repl [TRACE]        Explore the Lua API at a prompt.
    test [SPECS]        Run busted specs.
    info TRACE          Describe a recording: a PyTorch snapshot, an RMM log or a .trace.
-   replay TRACE        Play it through a pool, under its own settings or others.
-   verify TRACE        Check that the model makes its recorded decisions.
-   convert IN OUT      Write it in another format.
-   explain TRACE       Say why it ran out of memory, and what would fix it.
-   fit TRACE...        Find the smallest capacity that runs it, or a script's largest parameter.
+   replay TRACE        Play a recording through a pool, under its own settings or others.
+   verify TRACE        Check that the model makes a recording's decisions.
+   convert TRACE OUT   Write a recording in another format.
+   explain TRACE       Say why a job ran out of memory, and what would fix it.
+   fit TRACE...        Find the smallest capacity that runs a job, or a script's largest parameter.
    tune TRACE...       Search the allocator's settings.
-   sweep FILE.yaml     Run a grid of workloads, parameters, settings and capacities.
+   sweep GRID.yaml     Run a grid of workloads, parameters, settings and capacities.
    diff A [B]          Show what grew, between two jobs or with each iteration of one.
    shrink TRACE        Reduce a failure to a short spec that can be shared.
    report TRACE        Write a page: the timeline, the address map and who holds what.
@@ -48,8 +48,9 @@ Options:
    -h, --help          Show this. `memlab COMMAND --help` describes a command.
    --version           Show the version.
 
-Example:
+Examples:
    memlab run scripts/train_step.lua --capacity a100-40gb --arg batch=16
+   memlab explain job.pickle
 ]]
 
 ---A stray module in the working folder must not stand in for one that memlab or busted asks for.
@@ -81,6 +82,9 @@ local function dispatch(words)
   end
 
   if not package.preload["memlab.cli.commands." .. command] then
+    if require("memlab.cli.flags").names_recording(command) then
+      errors.usage("a command comes first, as in `memlab explain %s`", command)
+    end
     errors.usage("%s", native.internal.unknown("command", command, COMMANDS))
   end
   return require("memlab.cli.commands." .. command) { unpack(words, 2) }

@@ -20,9 +20,13 @@ local source = {}
 
 source.TRACE_HELP = "A snapshot, an RMM log, a .trace or a .lua script; - for standard input."
 
+local TAKES_EVERY_GPU = { info = true, verify = true, convert = true, report = true }
+
 ---@param parser argparse.Parser
-local function add_shared_flags(parser)
-  parser:option("--gpu", "Which GPU. Default: the one that failed, else the busiest."):argname "N"
+---@param command string
+local function add_shared_flags(parser, command)
+  local default = TAKES_EVERY_GPU[command] and "all" or "the one that failed, else the busiest"
+  parser:option("--gpu", ("Which GPU. Default: %s."):format(default)):argname "N"
   parser:flag("--json", "Prints one JSON object.")
 end
 
@@ -33,7 +37,7 @@ end
 function source.parser(command, description, example)
   local parser = flags.parser(command, description, example)
   parser:argument("trace", source.TRACE_HELP)
-  add_shared_flags(parser)
+  add_shared_flags(parser, command)
   return parser
 end
 
@@ -44,7 +48,7 @@ end
 ---@return argparse.Parser
 function source.analysis_parser(command, description, example)
   local parser = flags.parser(command, description, example)
-  add_shared_flags(parser)
+  add_shared_flags(parser, command)
   parser:option("--threads -j --jobs", "How many at once. Default: one for each core."):argname "N"
   return parser
 end

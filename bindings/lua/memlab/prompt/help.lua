@@ -14,7 +14,8 @@ local OVERVIEW = [[
   op = ml.open_scope("step")    op:close()    profiler:key_averages()
 
 help(ml) and help(gpu) list their functions. help(gpu.alloc) or help("alloc") explains one, and
-help("cached_bytes") a field. `_` is the last value. A leading `local` is dropped, so it lasts.]]
+help("cached_bytes") a field. `_` is the last value. A leading `local` is dropped, so it lasts.
+Ctrl-D leaves.]]
 
 ---The tables that hold documented functions, by the name that the annotations use.
 ---@return table<string, table>

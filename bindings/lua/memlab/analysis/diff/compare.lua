@@ -147,9 +147,9 @@ local function note_differences(result, note)
       note("The reserved bytes are under two policies, %s and %s.", before.policy, after.policy)
     elseif before.options and after.options and before.options ~= after.options then
       note(
-        "The reserved bytes are under two settings, '%s' and '%s'.",
-        before.options,
-        after.options
+        "The reserved bytes are under two settings, %s and %s.",
+        before.options == "" and "the defaults" or before.options,
+        after.options == "" and "the defaults" or after.options
       )
     end
   end

@@ -17,7 +17,11 @@ local function parser()
   made:option("--by", "site or tag. Default: site, if both inputs have stacks."):argname "WHAT"
   made:option("--budget", "Exits 1 if growth exceeds this: 0, 64MiB or 5%."):argname "SIZE"
   made
-    :option("--gate", "What the budget is for: requested (default), reserved, end or iteration.")
+    :option(
+      "--gate",
+      "What the budget is for: requested, reserved, end or iteration. Default: requested, or "
+        .. "iteration for A alone."
+    )
     :argname "WHAT"
   made:flag("--allow-ooms", "Lets an input with failed requests pass the gate.")
   made:flag("--from-empty", "Replays reserved bytes from an empty cache.")

@@ -157,6 +157,9 @@ return function(words)
   elseif given.steps and given.steps ~= "-" then
     source.attempt(outputs.check, "replay", given.steps, { given.trace, given.config })
   end
+  if given["repeat"] and not given.bench then
+    warn "--repeat has no effect without --bench"
+  end
   local trace = source.open(given)
   local track = source.attempt(traces.find_track, "replay", trace, given.gpu)
   if given.bench then

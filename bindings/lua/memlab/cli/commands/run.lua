@@ -11,6 +11,7 @@ local report = require "memlab.report"
 local setup = require "memlab.cli.setup"
 local status = require "memlab.cli.status"
 local tables = require "memlab.tables"
+local warn = require "memlab.warnings"
 
 ---@return argparse.Parser
 local function parser()
@@ -137,6 +138,17 @@ local function run_script(given, script)
     { kind = was_interrupted and "interrupted" or kind, message = failure.message(problem) }
 end
 
+---`batch=16` with no --arg before it is only an argument, which most scripts ignore.
+---@param session memlab.Session
+---@param arguments string[]
+local function warn_of_bare_overrides(session, arguments)
+  for _, argument in ipairs(arguments) do
+    if session.params[argument:match "^([^=]+)="] ~= nil then
+      warn(("'%s' sets no parameter unless --arg stands before it"):format(argument))
+    end
+  end
+end
+
 ---Returns a function that saves the recording, and says whether it could.
 ---@param path string?
 ---@param script string
@@ -169,7 +181,9 @@ return function(words)
   local given = flags.parse(parser(), words)
   local session = setup.start_session(given, { finds_config = true, keeps_history = true })
   local script, load_fault = experiment.load(given.script)
-  if not script then
+  if not script and flags.names_recording(given.script) then
+    errors.usage("%s; to play a recording, use `memlab replay`", load_fault)
+  elseif not script then
     errors.usage("%s", load_fault)
   end ---@cast script function
   modules.search "."
@@ -190,6 +204,7 @@ return function(words)
   end)
   local exit_status, failure = run_script(given, script)
   restore_exit()
+  warn_of_bare_overrides(session, given.args)
   local undeclared = not failure and params.undeclared_override(session)
   if undeclared then
     errors.usage("--arg: %s", undeclared)

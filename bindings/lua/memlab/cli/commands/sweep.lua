@@ -4,6 +4,7 @@ local formats = require "memlab.analysis.sweep.formats"
 local process = require "memlab.process"
 local progress = require "memlab.progress"
 local run = require "memlab.analysis.sweep"
+local scripts = require "memlab.analysis.scripts"
 local source = require "memlab.cli.source"
 local status = require "memlab.cli.status"
 local tables = require "memlab.tables"
@@ -66,6 +67,8 @@ return function(words)
   local given = flags.parse(parser(), words)
   if given.csv and given.json then
     errors.usage "--csv and --json cannot both have standard output"
+  elseif flags.names_recording(given.grid) or scripts.is_script(given.grid) then
+    errors.usage("%s is not a grid; name it under `workloads` in a YAML file", given.grid)
   end
   local settings = settings_of(given)
   process.on_interrupt "raise_or_exit"

@@ -42,13 +42,32 @@ local function split_words(words)
   return ours, busteds
 end
 
----busted blames a missing spec on the tests, but it is unreadable input.
+---@param path string
+---@param loaders string[]
+---@return boolean
+local function has_loader(path, loaders)
+  for _, name in ipairs(loaders) do
+    if require("busted.modules.files." .. name).match(nil, path) then
+      return true
+    end
+  end
+  return false
+end
+
+---busted blames a missing spec on the tests, and passes if it is given only files that no loader
+---takes. Both are unreadable input.
 ---@param options table<string, any> busted's parsed arguments.
 local function check_specs_exist(options)
+  local has_specs = not options.ROOT[1]
   for _, root in ipairs(options.ROOT) do
-    if not process.exists(root:find "^/" and root or options.directory .. "/" .. root) then
+    local path = root:find "^/" and root or options.directory .. "/" .. root
+    if not process.exists(path) then
       errors.usage("cannot find the spec file or folder %s", root)
     end
+    has_specs = has_specs or require("pl.path").isdir(path) or has_loader(path, options.loaders)
+  end
+  if not has_specs then
+    errors.usage("%s is not a spec, whose name would end in .lua", options.ROOT[1])
   end
 end
 

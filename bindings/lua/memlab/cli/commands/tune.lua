@@ -27,7 +27,9 @@ end
 local function headline(result)
   local best, count = result.results[1], text.count(#result.results, "setting")
   local served = count_served(result)
-  local whom = served > 1 and (" all %d traces"):format(served) or ""
+  local whom = served > 2 and (" all %d traces"):format(served)
+    or served == 2 and " both traces"
+    or ""
   if result.interrupted and not (best and best.fits) then
     return ("None fits%s, of the %s that had finished."):format(whom, count)
   elseif not (best and best.fits) then

@@ -7,7 +7,7 @@ local workers = require "memlab.workers"
 ---@param words string[]
 ---@return integer
 return function(words)
-  if #words ~= 1 then
+  if #words ~= 1 or not words[1]:find "^{" then
     errors.usage "memlab starts its workers itself; see `memlab --help`"
   end
   workers.follow_parent()
