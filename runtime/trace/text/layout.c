@@ -47,58 +47,37 @@ static ml_status range_of(uint64_t address, uint64_t size, ml_interval *range) {
   return range->end > address ? ML_OK : refuse(*range, "run past the last address");
 }
 
-static bool covers(const ml_interval *outer, ml_interval range) {
-  return outer && outer->first <= range.first && range.end <= outer->end;
+static bool is_all(const ml_layout_check *layout, ml_interval range, bool is_held) {
+  ml_interval alike = range;
+  return ml_intervals_find(&layout->held, range.first, &alike) == is_held && alike.end == range.end;
 }
 
-static bool is_held(const ml_layout_check *layout, ml_interval range) {
-  return covers(find_overlap(&layout->held, range), range);
-}
-
-/* Joins a range that is not held to those that touch it. */
-static ml_status hold(ml_layout_check *layout, ml_interval range) {
-  ml_interval *below = find_overlap(&layout->held, (ml_interval){range.first - 1, range.first});
-  ml_interval *above = range.end < UINT64_MAX
-                           ? find_overlap(&layout->held, (ml_interval){range.end, range.end + 1})
-                           : NULL;
-  if (above) {
-    range.end = above->end;
-    erase(&layout->held, *above);
-  }
-  if (!below) return insert(&layout->held, range);
-  below->end = range.end;
+static ml_status set_held(ml_layout_check *layout, ml_interval range, bool is_held) {
+  ML_TRY(ml_array_reserve(&layout->held, 1));
+  ml_intervals_assign(&layout->held, range, is_held);
   return ML_OK;
 }
 
-static ml_status let_go(ml_layout_check *layout, ml_interval range) {
-  ml_interval *run = find_overlap(&layout->held, range), above = {range.end, run->end};
-  if (run->first < range.first)
-    run->end = range.first;
-  else
-    erase(&layout->held, *run);
-  return above.first < above.end ? insert(&layout->held, above) : ML_OK;
-}
-
 static ml_status grow(ml_layout_check *layout, ml_interval range, bool is_expandable) {
-  if (find_overlap(&layout->held, range))
-    return refuse(range, "overlap memory that is already held");
+  if (!is_all(layout, range, false)) return refuse(range, "overlap memory that is already held");
   if (!is_expandable) ML_TRY(insert(&layout->segments, range));
-  return hold(layout, range);
+  return set_held(layout, range, true);
 }
 
 static ml_status release(ml_layout_check *layout, ml_interval range, bool is_expandable) {
-  if (!is_held(layout, range)) return refuse(range, "are not held");
+  if (!is_all(layout, range, true)) return refuse(range, "are not held");
   if (find_overlap(&layout->blocks, range)) return refuse(range, "still have a live block");
   if (is_expandable && find_overlap(&layout->segments, range))
     return refuse(range, "are not expandable");
   if (!is_expandable && !erase(&layout->segments, range))
     return refuse(range, "are not one whole segment");
-  return let_go(layout, range);
+  return set_held(layout, range, false);
 }
 
 static ml_status place(ml_layout_check *layout, ml_interval range) {
   const ml_interval *segment = find_overlap(&layout->segments, range);
-  bool is_inside = segment ? covers(segment, range) : is_held(layout, range);
+  bool is_inside = segment ? segment->first <= range.first && range.end <= segment->end
+                           : is_all(layout, range, true);
   if (!is_inside) return refuse(range, "are not inside a segment");
   if (find_overlap(&layout->blocks, range)) return refuse(range, "overlap a live block");
   return insert(&layout->blocks, range);
@@ -157,7 +136,7 @@ ml_status ml_check_placement(ml_layout_check *layout, const ml_op *op) {
 }
 
 void ml_layout_check_destroy(ml_layout_check *layout) {
-  tdestroy(layout->held, free);
+  free(layout->held.items);
   tdestroy(layout->segments, free);
   tdestroy(layout->blocks, free);
 }

@@ -8,8 +8,8 @@
 #include "trace/trace.h"
 
 typedef struct ml_layout_check {
-  /* Search trees of intervals. Those in `held` never touch, and include expandable stretches. */
-  void *held, *segments, *blocks;
+  ml_intervals held;
+  void *segments, *blocks; /* Search trees. Expandable stretches are only in `held`. */
   uint64_t older_segments_end, older_blocks_end;
 } ml_layout_check;
 
