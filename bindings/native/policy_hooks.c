@@ -143,10 +143,11 @@ static const char prelude[] =
 static const char search_order[] =
     "local folder = (...):match '^([^;?]*)/[^/]*$' or '.'\n"
     "for _, key in ipairs { 'path', 'cpath' } do\n"
-    "  package[key] = (';' .. package[key]):gsub(';%./[^;]*', '')\n"
+    "  package[key] = (';' .. package[key]):gsub(';%./%?[^;]*', '')\n"
     "end\n"
     "table.insert(package.loaders, function(name)\n"
-    "  local file, tried = package.searchpath(name, folder .. '/?.lua;./?.lua')\n"
+    "  local near = ('%s/?.lua;%s/?/init.lua;./?.lua;./?/init.lua'):format(folder, folder)\n"
+    "  local file, tried = package.searchpath(name, near)\n"
     "  return file and assert(loadfile(file)) or tried\n"
     "end)\n";
 

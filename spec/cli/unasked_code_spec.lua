@@ -130,6 +130,17 @@ describe("a module that is asked for", function()
     end)
   end)
 
+  it("may be a policy's init.lua, or in a folder that $LUA_PATH names for it", function()
+    local files = {
+      ["lib/named.lua"] = "",
+      ["own/near/init.lua"] = "return { place = print }",
+      ["own/policy.lua"] = "require 'named' return require 'near'",
+    }
+    with_files(files, function()
+      assert_runs_no_marker "LUA_PATH='./lib/?.lua;;' memlab run - --policy own/policy.lua"
+    end)
+  end)
+
   it("is not a data file whose name is a part of the script's path", function()
     with_files(
       { data = marker "data", ["data;2/job.lua"] = "pcall(require, 'optional')" },
