@@ -511,7 +511,7 @@ TEST(numbers_that_could_not_be_read_back_are_not_written) {
                            &track->pools.items->second};
     *numbers[which] = UINT64_C(1) << (which < 2 ? 60 : 32);
     assert_status(ml_trace_save(trace, path), ML_INVALID_ARGUMENT);
-    assert_error_mentions("has a larger one");
+    assert_error_mentions("too large for a snapshot");
   }
 }
 

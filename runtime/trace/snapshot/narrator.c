@@ -196,26 +196,8 @@ static ml_status tell_op(ml_narrator *narrator, const ml_op *op) {
   }
 }
 
-/* Other formats have larger numbers than a snapshot's reader takes. */
-static bool can_be_read_back(const ml_track *track) {
-  uint64_t numbers = 0, halves = 0;
-  for (size_t i = 0; i < track->streams.count - track->stand_in_streams; i++)
-    numbers |= track->streams.items[i];
-  for (size_t i = 0; i < track->ops.count; i++) numbers |= track->ops.items[i].address;
-  for (size_t i = 0; i < track->older_segments.count; i++)
-    numbers |= track->older_segments.items[i].address | track->older_segments.items[i].size;
-  for (size_t i = 0; i < track->pools.count; i++)
-    halves |= track->pools.items[i].first | track->pools.items[i].second;
-  return numbers <= ML_MAX_OP_SIZE && halves <= UINT32_MAX;
-}
-
 static ml_status start(ml_narrator *narrator) {
   const ml_track *track = narrator->track;
-  if (!can_be_read_back(track))
-    return ml_fail(ML_INVALID_ARGUMENT,
-                   "a snapshot needs streams and addresses below 2^60 and pool IDs below 2^32, "
-                   "but GPU %u has a larger one",
-                   track->index);
   narrator->blocks = calloc(track->block_count + (size_t)1, sizeof *narrator->blocks);
   if (!narrator->blocks) return ml_fail_no_host_memory();
   narrator->waiting = (ml_waiting){.on_synchronized = complete_pending, .context = narrator};
