@@ -122,7 +122,8 @@ end
 ---@param as_json boolean?
 local function prepare_suite(as_json)
   local busted = require "busted"
-  require "memlab.busted"
+  -- The checker takes "busted" for this file too.
+  require "memlab.busted" ---@diagnostic disable-line: different-requires
   search_working_folder()
   if as_json then
     for stage, is_diverted in pairs { start = true, ["end"] = false } do
