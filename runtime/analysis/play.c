@@ -143,8 +143,9 @@ static ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
   return play_other(self, op, step);
 }
 
-ML_SELDOM static ml_status checkpoint(size_t position, size_t end) {
+ML_SELDOM static ml_status checkpoint(const ml_replay *self, size_t position, size_t end) {
   ml_progress_update(ML_REPLAYING, position, end);
+  ML_TRY(ml_replay_check_effort(self));
   return ml_check_interrupt();
 }
 
@@ -154,7 +155,7 @@ static ml_status play_next(ml_replay *self, ml_step *step) {
   while (position < end && ml_is_allocators_op(&ops[position])) position++;
   *step = (ml_step){.op = position, .is_past_end = position >= end};
   if (step->is_past_end) return ML_OK;
-  if (self->summary.ops % OPS_BETWEEN_CHECKPOINTS == 0) ML_TRY(checkpoint(position, end));
+  if (self->summary.ops % OPS_BETWEEN_CHECKPOINTS == 0) ML_TRY(checkpoint(self, position, end));
   return play(self, &ops[position], step);
 }
 
@@ -162,7 +163,7 @@ static ml_status play_next(ml_replay *self, ml_step *step) {
 static ml_status check_is_whole(const ml_replay *replay) {
   ML_TRY(ml_require(replay));
   bool is_whole = !replay->pool->has_lacked_memory && !replay->device.has_lost_log;
-  return is_whole ? ML_OK : ml_fail_no_host_memory();
+  return is_whole ? ml_replay_check_effort(replay) : ml_fail_no_host_memory();
 }
 
 static ml_status finish_playing(const ml_replay *replay, ml_status status) {
@@ -186,7 +187,7 @@ ML_HOT_PATH static ml_status play_between(ml_replay *self, size_t position, size
 
 static ml_status play_to(ml_replay *self, size_t end) {
   for (size_t start = self->next_op; start < end; start += OPS_BETWEEN_CHECKPOINTS) {
-    ML_TRY(checkpoint(start, end));
+    ML_TRY(checkpoint(self, start, end));
     ML_TRY(play_between(self, start, ml_min(end, start + OPS_BETWEEN_CHECKPOINTS)));
   }
   return ML_OK;

@@ -32,6 +32,9 @@ ml_status ml_replay_restore_layout(ml_replay *self);
 
 ml_status ml_replay_request_for(ml_replay *self, const ml_op *op, ml_request *request);
 
+/* Refuses once the pool has taken more steps than the trace's --max-expansion allows. */
+ml_status ml_replay_check_effort(const ml_replay *self);
+
 /* Plays early the completions that come next and share a time. */
 void ml_replay_look_ahead(ml_replay *self);
 

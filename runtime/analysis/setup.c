@@ -1,4 +1,5 @@
 /* From a recording's settings and a caller's, to a replay that is ready to play. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,12 +11,16 @@
 #include "pool/policy/options.h"
 #include "pool/policy/policy.h"
 #include "pool/policy/pytorch/settings.h"
+#include "trace/file_limits.h"
 #include "trace/waiting.h"
 
 #define PLAIN_CAPACITY (80 * ML_GIB)
 
 /* With no bound, this sizes the address ranges of expandable segments. */
 #define LARGEST_DEVICE (UINT64_C(1) << 44)
+
+/* Steps that any trace may take, however short. They are a fraction of a second. */
+#define FREE_EFFORT (UINT64_C(1) << 26)
 
 static ml_status warn(ml_replay *self, const char *lead, const char *text) {
   char *warning;
@@ -154,6 +159,22 @@ static ml_status choose_card_size(const ml_replay *self, uint64_t capacity, uint
   return ML_OK;
 }
 
+static uint64_t most_effort(const ml_replay *self) {
+  const ml_track *track = self->track;
+  uint64_t for_each = self->trace->symbols->max_expansion, most;
+  size_t items = track->ops.count + track->older_blocks.count + track->older_segments.count;
+  if (!for_each || __builtin_mul_overflow(for_each, items, &most)) return UINT64_MAX;
+  return ml_max(most, FREE_EFFORT);
+}
+
+ml_status ml_replay_check_effort(const ml_replay *self) {
+  if (!ml_pool_is_overworked(self->pool)) return ML_OK;
+  return ml_fail(ML_LIMIT_REACHED,
+                 "the trace has so many streams, private pools or holes that an event takes over "
+                 "%" PRIu64 " steps" ML_RAISED_BY("--max-expansion"),
+                 self->trace->symbols->max_expansion);
+}
+
 static ml_status create_pool(ml_replay *self, const ml_policy *policy,
                              const ml_replay_options *options) {
   const ml_track *track = self->track;
@@ -167,6 +188,7 @@ static ml_status create_pool(ml_replay *self, const ml_policy *policy,
                            .owner = self};
   ML_TRY(choose_card_size(self, options->capacity, &config.device_bytes));
   ML_TRY(ml_pool_create(&config, &self->pool));
+  self->pool->most_effort = most_effort(self);
   uint16_t number;
   for (size_t i = 1; i < track->streams.count; i++) ML_TRY(ml_pool_add_stream(self->pool, &number));
   for (size_t i = 1; i < track->pools.count && policy->has_private_pools; i++) {
@@ -224,8 +246,10 @@ static ml_status place_older(ml_replay *replay) {
     return ML_OK;
   }
   ml_step step;
-  for (uint32_t block = 0; block < replay->track->older_blocks.count; block++)
+  for (uint32_t block = 0; block < replay->track->older_blocks.count; block++) {
     ML_TRY(ml_replay_allocate_older(replay, block, &step));
+    ML_TRY(ml_replay_check_effort(replay));
+  }
   return ML_OK;
 }
 

@@ -16,6 +16,7 @@ ml_status ml_cache_provide_arena(ml_pool *pool, uint32_t arena) {
     ML_TRY(ml_array_reserve(&pool->arenas, 1));
     ml_array_push(&pool->arenas, NULL);
   }
+  pool->effort += sizeof(ml_arena) / sizeof(ml_index);
   pool->arenas.items[arena] = calloc(1, sizeof(ml_arena));
   return pool->arenas.items[arena] ? ML_OK : ml_fail_no_host_memory();
 }

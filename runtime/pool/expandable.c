@@ -15,7 +15,7 @@ static void list_hole(ml_pool *pool, ml_index hole) {
   ml_list *holes = &expanse_of(pool, records[hole].arena)->holes;
   ml_index later = ML_NONE, earlier = holes->last;
   for (; earlier && records[earlier].address > records[hole].address;
-       earlier = records[earlier].previous)
+       earlier = records[earlier].previous, pool->effort++)
     later = earlier;
   records[hole].state = ML_HOLE;
   records[hole].previous = earlier;
@@ -143,6 +143,7 @@ static void keep_as_hole(ml_pool *pool, ml_index hole) {
   }
   ml_expanse *expanse = expanse_of(pool, record->arena);
   uint64_t *start = start_of(expanse, record->address);
+  pool->effort += expanse->starts.count;
   *start = expanse->starts.items[--expanse->starts.count];
   ranges_of(pool)->unreserve(pool->backend, record->address, record->size);
   ml_records_recycle(&pool->records, hole);
@@ -163,6 +164,7 @@ uint64_t ml_expandable_unmap(ml_pool *pool, ml_index block) {
   uint64_t page = expanse->page, position = record->address - *start_of(expanse, record->address);
   uint64_t offset = ml_round_up_to_multiple(position, page) - position;
   uint64_t bytes = (record->size - ml_min(offset, record->size)) / page * page;
+  pool->effort += expanse->starts.count;
   if (bytes == 0) return 0;
 
   unmap_pages(pool, record->arena, record->address + offset, bytes);

@@ -65,8 +65,10 @@ static void remove_fence(ml_pool *pool, uint32_t index) {
 ml_status ml_inflight_record_stream(ml_pool *pool, ml_index block, uint16_t stream) {
   const ml_record *record = ml_pool_record(pool, block);
   if (stream == record->stream) return ML_OK;
-  for (uint32_t fence = record->fences; fence; fence = fence_at(pool, fence)->next_of_block)
+  for (uint32_t fence = record->fences; fence; fence = fence_at(pool, fence)->next_of_block) {
     if (fence_at(pool, fence)->stream == stream) return ML_OK;
+    pool->effort++;
+  }
   return add_fence(pool, block, stream, 0);
 }
 
@@ -155,6 +157,7 @@ static void poll_stream(ml_pool *pool, const ml_pool_stream *stream) {
 
 ML_SELDOM static void poll_streams(ml_pool *pool) {
   size_t kept = 0;
+  pool->effort += pool->inflight.polled.count;
   pool->inflight.news_seen = pool->backend->news;
   for (size_t i = 0; i < pool->inflight.polled.count; i++) {
     uint16_t number = pool->inflight.polled.items[i];

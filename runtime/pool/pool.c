@@ -45,6 +45,7 @@ ml_status ml_pool_create(const ml_pool_config *config, ml_pool **pool) {
       .has_fraction = config->has_fraction,
       .backend = config->backend,
       .policy = config->policy,
+      .most_effort = UINT64_MAX,
       .wait = config->wait,
       .witness = config->witness,
       .owner = config->owner,

@@ -104,6 +104,9 @@ typedef struct ml_pool {
   void *policy_state;
   bool has_shown_headroom; /* To a policy, whose choices may then hang on any byte of capacity. */
   bool has_lacked_memory;  /* The host's, so it has not done all that its policy would. */
+  /* Most calls take a few steps, but some go through every stream, hole or private pool, as real
+   * allocators do. Those steps are counted, so that a replay can refuse a file made of them. */
+  uint64_t effort, most_effort;
   ml_waiter *wait;
   ml_witness *witness;
   void *owner;
@@ -150,6 +153,10 @@ static inline ml_peaks ml_pool_gauges(const ml_pool *pool) {
   return (ml_peaks){.peak_active_bytes = pool->active_bytes,
                     .peak_reserved_bytes = pool->reserved_bytes,
                     .peak_requested_bytes = pool->requested_bytes};
+}
+
+static inline bool ml_pool_is_overworked(const ml_pool *pool) {
+  return pool->effort > pool->most_effort;
 }
 
 /* The owner calls one of these before each event, for the history. Numbers only rise. */

@@ -20,6 +20,7 @@ static ml_status wait_for_fences(ml_pool *pool, ml_request *request, extent unti
   ml_mark *marks = calloc(pool->inflight.polled.count + 1, sizeof *marks);
   if (!marks) return ml_fail_no_host_memory();
   size_t count = 0;
+  pool->effort += pool->inflight.polled.count;
   for (size_t i = 0; i < pool->inflight.polled.count; i++) {
     const ml_pool_stream *stream = &pool->streams.items[pool->inflight.polled.items[i]];
     uint32_t fence = until == UNTIL_ANY_BLOCK ? stream->first_fence : stream->last_fence;
@@ -45,11 +46,11 @@ ml_status ml_wait_for_inflight(ml_pool *pool, ml_request *request) {
 
 /* Would there be room once nothing was in flight? Each run of free and in-flight blocks would merge
  * into one, and each run that is a whole segment could be traded for growth. */
-static bool could_make_room(const ml_pool *pool, ml_room needed) {
+static bool could_make_room(ml_pool *pool, ml_room needed) {
   const ml_record *records = pool->records.items;
   ml_index oldest = pool->inflight.blocks.first;
   uint64_t headroom = oldest ? ml_cache_headroom(pool) : 0;
-  for (ml_index index = oldest; index; index = records[index].next) {
+  for (ml_index index = oldest; index; index = records[index].next, pool->effort++) {
     ml_index before = records[index].before;
     ml_index first = records[before].state == ML_FREE ? before : index;
     /* Each run is measured once, from its start. The oldest block usually settles the matter, so it

@@ -17,6 +17,7 @@ static ml_status read_input(ml_input *input, ml_trace **trace) {
   ml_format format;
   ML_TRY(ml_identify(input, &format));
   ML_TRY(ml_trace_create(readers[format].name, NULL, trace));
+  (*trace)->symbols->max_expansion = input->limits.max_expansion;
   ML_TRY(readers[format].read(input, *trace));
   return ml_input_skip_rest(input);
 }

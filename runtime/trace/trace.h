@@ -90,6 +90,7 @@ typedef struct ml_symbols {
   _Atomic size_t references;
   ml_interner texts;
   struct ml_stacks *stacks;
+  uint64_t max_expansion; /* That their file was loaded within, or 0 if they come from none. */
 } ml_symbols;
 
 struct ml_trace {

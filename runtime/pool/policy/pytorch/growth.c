@@ -41,11 +41,11 @@ static ml_status add_segment(ml_pool *pool, uint32_t arena, uint64_t bytes, ml_i
   return ML_OK;
 }
 
-static bool has_room_from(const ml_pool *pool, ml_index start, uint64_t size) {
+static bool has_room_from(ml_pool *pool, ml_index start, uint64_t size) {
   uint64_t room = 0;
   for (const ml_record *block = ml_pool_record(pool, start);
        room < size && (block->state == ML_FREE || block->state == ML_HOLE);
-       block = ml_pool_record(pool, block->after))
+       block = ml_pool_record(pool, block->after), pool->effort++)
     room += block->size;
   return room >= size;
 }

@@ -108,6 +108,7 @@ static ml_status flush_and_grow(ml_pool *pool, ml_request *request, demand wante
 static ml_status borrow_from_private_pools(ml_pool *pool, const ml_request *request, demand wanted,
                                            ml_index *block) {
   if (request->private_pool || settings_of(pool)->is_expandable) return ML_OUT_OF_MEMORY;
+  pool->effort += 4 * pool->private_pools.count; /* Each is a lookup and a search. */
   for (uint32_t number = 1; number <= pool->private_pools.count; number++) {
     const ml_private_pool_state *lender = ml_private_pool_at(pool, (uint16_t)number);
     if (!lender->options.use_on_oom || lender->is_released) continue;

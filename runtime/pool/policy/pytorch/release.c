@@ -34,6 +34,7 @@ static uint64_t collect_older_half(ml_pool *pool) {
   for (ml_index each = pool->idle.first, next; each; each = next) {
     const ml_record *idle = ml_pool_record(pool, each);
     next = idle->next;
+    pool->effort++;
     if (is_collectable(pool, idle) && age_of(pool, idle) >= (double)total_age / (double)count)
       released += release(pool, each);
   }
@@ -75,7 +76,7 @@ static bool is_in_use(const ml_pool *pool, uint32_t arena) {
 static void unmap_free_blocks(ml_pool *pool, uint32_t arena) {
   ml_torch_tally *stats = &ml_torch_of(pool)->stats;
   for (ml_index block = ml_cache_best_fit(pool, arena, ml_torch_page_size(pool, arena)), next;
-       block; block = next) {
+       block && !ml_pool_is_overworked(pool); block = next) {
     next = ml_cache_next_larger(pool, block);
     uint64_t bytes = ml_expandable_unmap(pool, block);
     stats->num_device_free += bytes > 0;
@@ -84,11 +85,13 @@ static void unmap_free_blocks(ml_pool *pool, uint32_t arena) {
 }
 
 void ml_torch_release_cache(ml_pool *pool) {
+  pool->effort += pool->expanses.count;
   for (uint32_t arena = 0; arena < pool->expanses.count; arena++)
     if (ml_is_expandable(pool, arena) && !is_in_use(pool, arena)) unmap_free_blocks(pool, arena);
   for (ml_index each = pool->idle.first, next; each; each = next) {
     const ml_record *idle = ml_pool_record(pool, each);
     next = idle->next;
+    pool->effort++;
     if (!ml_is_expandable(pool, idle->arena) && !is_in_use(pool, idle->arena)) release(pool, each);
   }
 }

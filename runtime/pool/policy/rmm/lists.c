@@ -43,6 +43,7 @@ static ml_status find_elsewhere(ml_pool *pool, const ml_rmm_lists *lists, uint16
                                 uint64_t size, ml_index *block) {
   for (size_t i = 0; i < lists->opened.count; i++) {
     uint16_t donor = lists->opened.items[i];
+    pool->effort++;
     *block = ml_cache_best_fit(pool, donor, size);
     if (*block) return wait_for_list(pool, lists, stream, donor);
   }
@@ -64,6 +65,7 @@ static ml_status find_by_merging(ml_pool *pool, ml_rmm_lists *lists, uint16_t st
                                  ml_index *block) {
   for (size_t i = 0; i < lists->opened.count && !*block; i++) {
     uint16_t donor = lists->opened.items[i];
+    pool->effort++;
     if (donor == stream || !ml_cache_largest(pool, donor)) continue;
     ML_TRY(absorb_list(pool, lists, stream, donor));
     *block = ml_cache_best_fit(pool, stream, size);
@@ -95,6 +97,7 @@ static void join_segment(ml_pool *pool, ml_index first) {
 }
 
 void ml_rmm_join_free_segments(ml_pool *pool) {
+  pool->effort += pool->records.count / 8; /* A scan in order is that much quicker than a walk. */
   for (ml_index index = 1; index < pool->records.count; index++)
     if (starts_free_segment(pool->records.items, index)) join_segment(pool, index);
 }
