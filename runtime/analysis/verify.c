@@ -125,7 +125,11 @@ static ml_status verify(ml_replay *self, ml_verification *result) {
                    "the trace has requests alone, and none of an allocator's decisions to check");
   if (self->next_op > 0) return ml_fail(ML_INVALID_ARGUMENT, "the replay has already begun");
   if (!self->device.follows_recording)
-    return ml_fail(ML_INVALID_ARGUMENT, "these settings could not have made the recorded layout");
+    return ml_fail(ML_INVALID_ARGUMENT,
+                   "these settings could not have made the recorded layout: they are the %s policy "
+                   "with options '%s', and the recording has %s with '%s'",
+                   self->summary.policy, self->options, ml_trace_text(self->trace, track->policy),
+                   ml_trace_text(self->trace, track->options));
 
   for (size_t i = 0; i < track->ops.count; i++)
     result->allocs += track->ops.items[i].kind == ML_OP_ALLOC;

@@ -43,7 +43,8 @@ const char *ml_nearest_name(ml_names names, const char *name) {
   size_t nearest_distance = SIZE_MAX;
   for (size_t i = 0; i < names.count; i++) {
     const char *candidate = ml_name_at(names, i);
-    size_t distance = edit_distance(name, candidate);
+    bool is_first_word = strncasecmp(candidate, name, length) == 0 && candidate[length] == '-';
+    size_t distance = is_first_word ? 0 : edit_distance(name, candidate);
     bool is_fragment = length >= SHORTEST_FRAGMENT && strcasestr(candidate, name);
     if ((distance <= typos_allowed || is_fragment) && distance < nearest_distance) {
       nearest = candidate;

@@ -155,8 +155,8 @@ static ml_status look_for_collections(ml_trace *trace, const ml_track *track, fi
     found->collects = is_collection(track, found, found->runs.items[i]);
   if (!found->collects) return ML_OK;
   return ml_trace_warn(trace,
-                       "GPU %u collected garbage, so the job set a memory fraction, which is not "
-                       "recorded; a replay needs that --fraction, and the card's --capacity",
+                       "GPU %u collected garbage under a memory fraction that is not recorded, so "
+                       "a replay is exact only with that --fraction and the card's --capacity",
                        track->index);
 }
 

@@ -128,6 +128,7 @@ for _, format in ipairs { "trace", "snapshot" } do
 
     it("cannot be verified under settings that could not have made it", function()
       api.fails("could not have made", ml.verify, trace, { options = "expandable_segments:True" })
+      api.fails("are the caching policy", ml.verify, trace, { policy = "caching" })
     end)
 
     it("keeps its layout as one GPU, and loses it in an edit", function()
