@@ -116,13 +116,15 @@ static ml_status start_event(open_scope *self, thread_state *thread, const char 
   ML_TRY(ml_require(name));
   if (rank > 0) ML_TRY(ml_require(shape));
   if (!thread->id) thread->id = gettid();
-  self->event = (ml_op_event){.name = name,
-                              .shape = shape,
-                              .rank = rank,
-                              .device = device,
-                              .dtype = dtype,
-                              .thread = thread->id,
-                              .depth = self->event.depth};
+  /* Field by field, since clearing the whole event first was the slowest step here. */
+  ml_op_event *event = &self->event;
+  event->name = name;
+  event->shape = shape;
+  event->rank = rank;
+  event->device = device;
+  event->dtype = dtype;
+  event->thread = thread->id;
+  event->memory_delta_bytes = event->peak_delta_bytes = event->device_time_ns = 0;
   self->timer = NULL;
   if (device != ML_NO_DEVICE) ML_TRY(watch_device(self));
 
