@@ -63,6 +63,7 @@ if(MEMLAB_TESTS)
     add_subdirectory(spec/fake_cuda)
   endif()
   add_subdirectory(spec/c)
+  include(spec/specs.cmake)
   add_subdirectory(bench)
 endif()
 
