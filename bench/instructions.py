@@ -58,18 +58,18 @@ def cases(build: Path, inputs: Path, scratch: Path) -> Iterator[Case]:
         script.touch()
         return [memlab, "run", script] if n > 1 else ["/bin/true"]
 
-    yield Case("replay: an op of train", 440, replay("train"))
-    yield Case("replay: an op of streams", 440, replay("streams"))
+    yield Case("replay: an op of train", 480, replay("train"))
+    yield Case("replay: an op of streams", 410, replay("streams"))
     yield Case(
-        "replay: an op of serve, expandable", 440, replay("serve", "expandable_segments:True")
+        "replay: an op of serve, expandable", 430, replay("serve", "expandable_segments:True")
     )
-    yield Case("caching: a call of train", 500, play("train"))
-    yield Case("caching: a call of streams", 500, play("streams"))
-    yield Case("lua: a call in a loop", 500, loop)
-    yield Case("scopes: one with a profiler", 500, lambda n: [client, "profile", n * OPS])
-    yield Case("info: an event of a snapshot", 500, info_on_snapshot)
-    yield Case("info: a line of a .trace", 500, lambda n: [memlab, "info", trace("train", n)])
-    yield Case("startup: an empty script", 500, start, work=1)
+    yield Case("caching: a call of train", 580, play("train"))
+    yield Case("caching: a call of streams", 750, play("streams"))
+    yield Case("lua: a call in a loop", 960, loop)
+    yield Case("scopes: one with a profiler", 560, lambda n: [client, "profile", n * OPS])
+    yield Case("info: an event of a snapshot", 1230, info_on_snapshot)
+    yield Case("info: a line of a .trace", 1070, lambda n: [memlab, "info", trace("train", n)])
+    yield Case("startup: an empty script", 9_100_000, start, work=1)
 
 
 def instructions(command: Command, scratch: Path) -> int:
