@@ -7,8 +7,8 @@
 /* About what an op takes, which the collector cannot see. */
 enum { OPS_PER_KIB = 20 };
 
-/* A file can use one frame or stack any number of times, and Lua works on each use. */
-enum { LONGEST_FRAME_TEXT = 4096, MOST_FRAMES = 4096 };
+/* A file can use one frame any number of times, and Lua works on each use. */
+enum { LONGEST_FRAME_TEXT = 4096 };
 
 static int to_string(lua_State *L);
 
@@ -197,7 +197,6 @@ static void set_frame_text(lua_State *L, const char *key, const char *text) {
 }
 
 static void append_frame(const char *file, const char *function, uint64_t line, void *L) {
-  if (lua_objlen(L, -1) == MOST_FRAMES) return;
   lua_createtable(L, 0, 3);
   set_frame_text(L, "file", file);
   set_frame_text(L, "name", function);
