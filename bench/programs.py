@@ -21,9 +21,10 @@ class Failure(Exception):
 
 def exit_with(main: Callable[[], int], *expected: type[Exception]) -> NoReturn:
     """Failures, and errors of the expected kinds, end in a message and no traceback."""
+    expected += (Failure, OSError, subprocess.CalledProcessError)
     try:
         sys.exit(main())
-    except (Failure, OSError, subprocess.CalledProcessError, *expected) as failure:
+    except expected as failure:
         print(f"bench: {failure}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:

@@ -120,7 +120,7 @@ static ml_status parse(const quantity *kind, const char *text, uint64_t *result)
   const char *fraction = whole + whole_digits + (whole[whole_digits] == '.');
   size_t fraction_digits = strspn(fraction, DIGITS);
   if (whole_digits + fraction_digits == 0) return fail_malformed(kind, text);
-  uint64_t scale;
+  uint64_t scale = 1;
   ML_TRY(parse_unit(kind, text, fraction + fraction_digits, &scale));
 
   uint64_t value = 0;
