@@ -21,6 +21,7 @@ from venue import HERE
 from workloads import GENERATED_CAPACITY, LARGE_CARD
 
 OPS = 20_000
+REPLAYS = 10  # Enough to drown the reader, whose hashes differ from run to run.
 
 Command = Sequence[object]
 
@@ -39,9 +40,10 @@ def cases(build: Path, inputs: Path, scratch: Path) -> Iterator[Case]:
     def trace(workload: str, times: int = 1) -> Path:
         return long_jobs.plain_trace(inputs, workload, times * OPS)
 
-    def replay(workload: str, options: str = "") -> Callable[[int], Command]:
+    def replay(name: str, budget: int, workload: str, options: str = "") -> Case:
         settings = ["--capacity", GENERATED_CAPACITY, "--options", options]
-        return lambda n: [memlab, "replay", trace(workload), *settings, "--bench", "--repeat", n]
+        command = [memlab, "replay", trace(workload), *settings, "--bench", "--repeat"]
+        return Case(name, budget, lambda n: [*command, n * REPLAYS], REPLAYS * OPS)
 
     def play(workload: str) -> Callable[[int], Command]:
         return lambda n: [client, "play", trace(workload), GENERATED_CAPACITY, n]
@@ -58,11 +60,9 @@ def cases(build: Path, inputs: Path, scratch: Path) -> Iterator[Case]:
         script.touch()
         return [memlab, "run", script] if n > 1 else ["/bin/true"]
 
-    yield Case("replay: an op of train", 480, replay("train"))
-    yield Case("replay: an op of streams", 410, replay("streams"))
-    yield Case(
-        "replay: an op of serve, expandable", 430, replay("serve", "expandable_segments:True")
-    )
+    yield replay("replay: an op of train", 470, "train")
+    yield replay("replay: an op of streams", 410, "streams")
+    yield replay("replay: an op of serve, expandable", 440, "serve", "expandable_segments:True")
     yield Case("caching: a call of train", 580, play("train"))
     yield Case("caching: a call of streams", 750, play("streams"))
     yield Case("lua: a call in a loop", 960, loop)
