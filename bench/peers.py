@@ -10,6 +10,7 @@ import argparse
 import os
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +45,7 @@ SECTIONS = {
 }
 
 # It takes minutes for each round, and about 1 GB of disk.
-ONLY_IF_ASKED = "growth"
+SLOWEST = "growth"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -60,7 +61,7 @@ def parse_arguments() -> argparse.Namespace:
         action="append",
         choices=SECTIONS,
         metavar="ROW",
-        help=f"may be repeated; default: all but {ONLY_IF_ASKED}, which is slow",
+        help=f"may be repeated; default: all, with one round of {SLOWEST}, which is slow",
     )
     parser.add_argument("--rounds", type=int, default=5, metavar="N", help="default: 5")
     parser.add_argument(
@@ -81,13 +82,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def rows(venue: Venue, only: list[str] | None) -> Iterator[Row]:
     for name in only or SECTIONS:
-        section = SECTIONS[name]
+        section, is_cut_short = SECTIONS[name], name == SLOWEST and not only
         print(f"\n{section.title}", flush=True)
         try:
-            if name == ONLY_IF_ASKED and not only:
-                raise Unavailable(f"ask with --only {name}")
             with on_cores(section.cores):
-                yield from section.measure(venue)
+                yield from section.measure(replace(venue, rounds=1) if is_cut_short else venue)
         except Unavailable as reason:
             yield Unmeasured(name, str(reason))
 
