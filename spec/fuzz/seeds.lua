@@ -163,7 +163,7 @@ for number, grid in ipairs(grids) do
 end
 write_target("grid", {
   { read "scripts/batch_sizes.yaml" },
-  documented_yaml "docs/analysis.md",
+  documented_yaml "docs/sweeps.md",
   grids,
 }, { "app/memlab/analysis/sweep/grid.lua", "runtime/pool/policy/pytorch/settings.c" })
 write_target("result", { saved_results() }, { "app/memlab/analysis/diff/saved.lua" })
