@@ -15,6 +15,10 @@ local types = {}
 ---@param comment string
 ---@return manual.Type
 local function declare(name, comment)
+  local joined
+  repeat -- A field's description may go on in the next lines.
+    comment, joined = comment:gsub("(@field [^\n]*)\n%-%-%-([^@])", "%1 %2")
+  until joined == 0
   local heading = comment:gsub("%-%-%-@field [^\n]*\n", "")
   types[name] = types[name] or { heading = heading, fields = {}, functions = {} }
   for field in comment:gmatch "%-%-%-@field [^\n]*\n" do
@@ -36,7 +40,7 @@ local function gather(path)
       declare(alias, comment .. line)
     elseif class and not line:find "^%-%-%-" then
       type_of[line:match "^local ([%w_]+) =" or ""] = declare(class, comment)
-    elseif type_of[owner] then
+    elseif type_of[owner] and not comment:find "duplicate%-set%-field" then
       local declared = type_of[owner]
       declared.variable = declared.variable or owner
       local stub = ("\n%sfunction %s%s end\n"):format(comment, declared.variable, signature)

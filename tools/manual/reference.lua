@@ -34,8 +34,8 @@ end
 ---@return string type With links to the types that it names.
 ---@return string description
 local function split(annotation)
-  local masked = annotation:gsub("%): ", "):_")
-  for _, brackets in ipairs { "%b()", "%b<>", "%b{}" } do
+  local masked = annotation:gsub("([).]): ", "%1:_")
+  for _, brackets in ipairs { "%b()", "%b<>", "%b{}", '%b""' } do
     masked = masked:gsub(brackets, function(inside)
       return (inside:gsub(" ", "_"))
     end)

@@ -51,9 +51,9 @@ function ml.verify(trace, given)
   return require("memlab.analysis.replay").verify(trace, given)
 end
 
----Writes a trace as a .trace, a snapshot or Perfetto's .json, by the path's extension. Under other
----settings it writes what a replay does, and so it does where the format needs addresses that the
----trace lacks.
+---Writes a trace as a .trace, a snapshot, minimalloc's .csv or Perfetto's .json, by the path's
+---extension. Under other settings it writes what a replay does, and so it does where the format
+---needs addresses that the trace lacks.
 ---@param trace memlab.Trace|string A trace, or its path.
 ---@param path string
 ---@param given memlab.ReplaySettings?

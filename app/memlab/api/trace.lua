@@ -191,8 +191,8 @@ local function load_with(load, path, changes)
   return trace, log
 end
 
----Reads a snapshot, an RMM log or a .trace, gzipped or not, or a folder or a zip of a job's
----ranks. "-" is standard input.
+---Reads a snapshot, an RMM log, a minimalloc CSV or a .trace, gzipped or not, or a folder or a zip
+---of a job's ranks. "-" is standard input.
 ---@param path string
 ---@param changes memlab.FileLimits? Other limits than those in force, for this file.
 ---@return memlab.Trace

@@ -32,7 +32,7 @@ ML_API void ml_trace_destroy(ml_trace *trace);
  * ml_trace_export_perfetto. */
 ML_API ml_status ml_trace_save(const ml_trace *trace, const char *path);
 
-/* "snapshot", "rmm" or "trace". */
+/* "snapshot", "rmm", "minimalloc" or "trace". */
 ML_API const char *ml_trace_format(const ml_trace *trace);
 
 /* What reading it found odd but could go past. NULL past the last. */

@@ -62,7 +62,7 @@
 
 ---@class memlab.TraceInfo
 ---@field unreadable_ranks integer? Only `explain` loads such a trace.
----@field format string "snapshot", "rmm" or "trace".
+---@field format string "snapshot", "rmm", "minimalloc" or "trace".
 ---@field devices memlab.TrackInfo[]
 ---@field warnings string[]
 ---@field advice string? From the command, for a snapshot with no events: how to record them.
