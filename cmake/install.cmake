@@ -26,7 +26,7 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/capture/ DESTINATION ${capture_folder} C
         PATTERN memlab-supervisor EXCLUDE PATTERN __pycache__ EXCLUDE)
 
 # Not in the folder for documents, which container images often leave empty.
-install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/memlab)
+install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DATADIR}/memlab)
 install(DIRECTORY docs scripts DESTINATION ${CMAKE_INSTALL_DATADIR}/memlab)
 
 # The bundle takes this component too.
