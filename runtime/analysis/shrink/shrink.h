@@ -1,4 +1,8 @@
-/* Finding short programs that fail as a trace does. docs/analysis.md describes the method. */
+/* Finding short programs that fail as a trace does.
+ *
+ * The search starts from one live block with a few equal holes, from the trace's most wasteful
+ * segments, and, if those fall short, from its own ops. Each is reduced for a fixed number of
+ * steps, so that a trace always gives the same program. */
 #ifndef ML_ANALYSIS_SHRINK_SHRINK_H
 #define ML_ANALYSIS_SHRINK_SHRINK_H
 
