@@ -2,7 +2,7 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 pkg_check_modules(yajl REQUIRED IMPORTED_TARGET yajl)
 
 add_library(test_support OBJECT support.c)
-target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/runtime/include)
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/runtime/include)
 target_link_libraries(test_support PUBLIC PkgConfig::cmocka Threads::Threads)
 
 # The fakes are loaded before the runtime looks for a driver, so `cuda` means them in every test.
@@ -13,10 +13,11 @@ if(TARGET fake_cuda)
 endif()
 
 # A test links the shared library, as a user's program does, unless it needs INTERNAL headers.
-# THREADS labels it for the run under ThreadSanitizer.
+# THREADS labels it for the run under ThreadSanitizer. Its source is AREA_test.c, or a folder AREA.
 function(add_c_test area)
   cmake_parse_arguments(PARSE_ARGV 1 test "INTERNAL;THREADS" "" "SOURCES;LIBRARIES")
-  add_executable(${area}_test ${area}_test.c ${test_SOURCES})
+  file(GLOB sources CONFIGURE_DEPENDS ${area}_test.c ${area}/*.c)
+  add_executable(${area}_test ${sources} ${test_SOURCES})
   target_link_libraries(${area}_test PRIVATE test_support ${test_LIBRARIES})
   if(test_INTERNAL)
     target_link_libraries(${area}_test PRIVATE memlab_runtime)
@@ -78,7 +79,8 @@ if(TARGET fake_cuda)
 endif()
 
 # The stand-ins are a CUDA of their own, so this one has neither the fakes nor the runtime.
-add_executable(stand_ins_test stand_ins_test.c)
+file(GLOB sources CONFIGURE_DEPENDS stand_ins/*.c)
+add_executable(stand_ins_test ${sources})
 target_include_directories(stand_ins_test PRIVATE ${PROJECT_SOURCE_DIR}/bindings/cuda
                            ${PROJECT_SOURCE_DIR}/runtime/include)
 target_compile_definitions(stand_ins_test PRIVATE CAPTURE="${PROJECT_BINARY_DIR}/capture"
@@ -109,7 +111,6 @@ endif()
 
 add_subdirectory(../fake_host ../fake_host)
 add_library(scenes OBJECT faults/props.c faults/scene.c first_fit.c trace_files.c)
-target_include_directories(scenes PUBLIC .)
 target_link_libraries(scenes PUBLIC test_support fake_host memlab_runtime)
 foreach(area device trace first_use)
   add_c_test(${area}_faults INTERNAL LIBRARIES scenes fake_host)
