@@ -14,6 +14,8 @@
 
 /* The machine */
 
+const int mlc_most_devices = MLC_MOST_DEVICES;
+
 static mlc_machine machine;
 static char bad_setting[512];
 

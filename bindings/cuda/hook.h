@@ -8,6 +8,7 @@
 #include "memlab/base.h"
 
 enum { MLC_MOST_DEVICES = 16 };
+ML_API extern const int mlc_most_devices;
 
 /* How far a block's contents are what they would be on a card, from least to most. */
 typedef enum mlc_values {

@@ -128,7 +128,7 @@ describe("memlab capture", function()
 
     it("its ranks, and how many cards it sees", function()
       local unset = "env -u CUDA_VISIBLE_DEVICES"
-      check("--ranks 4 --rank 3", { MEMLAB_RANK = "3", CUDA_VISIBLE_DEVICES = "0,1,2,3" }, unset)
+      check("--ranks 4 --rank 3", { MEMLAB_RANKS = "4", MEMLAB_RANK = "3" }, unset)
       check("", { MEMLAB_RANKS = "nil", CUDA_VISIBLE_DEVICES = "0" }, unset .. " MEMLAB_RANKS=2")
       check("", { CUDA_VISIBLE_DEVICES = "0,1" }, "CUDA_VISIBLE_DEVICES=5,GPU-7f")
     end)

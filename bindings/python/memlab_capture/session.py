@@ -24,6 +24,7 @@ from . import (
     guesses,
     history,
     host_memory,
+    kernels,
     launchers,
     log,
     operators,
@@ -32,7 +33,6 @@ from . import (
     scopes,
     stand_ins,
     tags,
-    values,
 )
 from .patching import replace, uncompiled
 from .steps import Steps
@@ -202,8 +202,8 @@ _steps = Steps(int(os.environ["MEMLAB_MAX_STEPS"]), lambda: _stop("max_steps", s
 
 def start() -> None:
     stand_ins.attach(_listen)
-    handlers = {DispatchKey.CUDA: values.run, DispatchKey.CPU: host_memory.run}
-    operators.intercept(values.operator_names(), handlers)
+    handlers = {DispatchKey.CUDA: kernels.run, DispatchKey.CPU: host_memory.run}
+    operators.intercept(kernels.operator_names(), handlers)
     host_memory.install()
     history.install()
     scopes.install(_steps.note_forward)

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-MOST_DEVICES = 16
 UNKNOWN, UNKNOWN_TRUE, GUESSED, KNOWN = range(4)
 REFUSAL, CRASH, READ_BACK, WORKSPACE, GUESS = range(5)
 
@@ -25,6 +24,7 @@ def _function(name: str, result: Any, *parameters: Any) -> Callable[..., int]:
     return function
 
 
+MOST_DEVICES = c_int.in_dll(_library, "mlc_most_devices").value
 positions = (c_uint64 * MOST_DEVICES).in_dll(_library, "mlc_positions")
 find_block = _function("find_block", c_int64, c_uint64)
 values_at = _function("values_at", c_int, c_uint64)

@@ -17,8 +17,6 @@ local DEFAULT_MAX_STEPS, DEFAULT_MAX_IDLE = 10, 60
 ---A loop that never ends may look busy, and the history of each request takes host memory.
 local DEFAULT_MAX_REQUESTS = 500000
 
-local MOST_CARDS, CARDS_OF_A_NODE = 16, 8
-
 ---@class memlab.CapturePlan
 ---@field words string[]
 ---@field directory string?
@@ -32,13 +30,12 @@ local MOST_CARDS, CARDS_OF_A_NODE = 16, 8
 ---@field options string The allocator's, as the environment gives them.
 ---@field environment table<string, string|false>
 
----@param ranks integer?
+---As many cards as the user names, or one. The hook shows more to a program that has ranks.
 ---@return string
-local function visible_devices(ranks)
+local function visible_devices()
   local own, indices = os.getenv "CUDA_VISIBLE_DEVICES" or "", {}
   local named = own:find "^%s*%-" and 0 or select(2, own:gsub("[^,%s]+", ""))
-  local count = named > 0 and math.min(named, MOST_CARDS) or math.min(ranks or 1, CARDS_OF_A_NODE)
-  for index = 1, count do
+  for index = 1, math.max(named, 1) do
     indices[index] = index - 1
   end
   return table.concat(indices, ",")
@@ -111,7 +108,7 @@ return function(op, command, card)
     MEMLAB_MAX_STEPS = digits(plan.max_steps),
     MEMLAB_MAX_EVENTS = digits(limits.current.max_events),
     MEMLAB_FRACTION = fraction_of(pool, capacity),
-    CUDA_VISIBLE_DEVICES = visible_devices(given.ranks),
+    CUDA_VISIBLE_DEVICES = visible_devices(),
   })
   plan.options = plan.environment.PYTORCH_CUDA_ALLOC_CONF
     or plan.environment.PYTORCH_ALLOC_CONF
