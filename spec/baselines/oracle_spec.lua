@@ -11,16 +11,6 @@ local MiB = 2 ^ 20
 -- BFC's own tables grow with its regions, so the largest recordings would take gigabytes.
 local LARGEST_PEAK = ml.size(os.getenv "MEMLAB_ORACLE_PEAK" or "4GiB")
 
--- Each workload's capacity is too small for it.
-local WORKLOADS = {
-  { "train", tight = "5GiB" },
-  { "serve", tight = "2GiB" },
-  { "random", tight = "3GiB" },
-  { "boundary", tight = "1GiB" },
-  { "streams", tight = "512MiB" },
-  { "pressure", tight = "2GiB" },
-}
-
 -- LESS and MORE stand for sizes on each side of the capacity.
 local OPTIONS = {
   bfc = {
@@ -61,7 +51,7 @@ for policy in pairs(OPTIONS) do
       return
     end
 
-    for _, workload in ipairs(WORKLOADS) do
+    for _, workload in ipairs(torch.WORKLOADS) do
       it(("decides alike on the %s workload, under pressure"):format(workload[1]), function()
         local capacity, failures = ml.size(workload.tight), 0
         for seed = 1, SEEDS do

@@ -5,16 +5,6 @@ local torch = require "spec.support.torch"
 
 local OPS, SEEDS = 3000, 3
 
--- Each workload's capacity is too small for it.
-local WORKLOADS = {
-  { "train", tight = "5GiB" },
-  { "serve", tight = "2GiB" },
-  { "random", tight = "3GiB" },
-  { "boundary", tight = "1GiB" },
-  { "streams", tight = "512MiB" },
-  { "pressure", tight = "2GiB" },
-}
-
 local ROOMY = {
   ["the defaults"] = { capacity = "80GiB" },
   ["both sizes"] = { capacity = "80GiB", initial_size = "1GiB", maximum_size = "64GiB" },
@@ -34,7 +24,7 @@ describe("the rmm-pool policy beside the oracle", function()
     return
   end
 
-  for _, workload in ipairs(WORKLOADS) do
+  for _, workload in ipairs(torch.WORKLOADS) do
     describe("on the " .. workload[1] .. " workload", function()
       local traces = {}
       lazy_setup(function()

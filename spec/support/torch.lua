@@ -226,4 +226,14 @@ function torch.generate(arguments)
   return answer.stdout
 end
 
+-- The generator's. Each one's capacity is too small for it.
+torch.WORKLOADS = {
+  { "train", tight = "5GiB" },
+  { "serve", tight = "2GiB" },
+  { "random", tight = "3GiB" },
+  { "boundary", tight = "1GiB" },
+  { "streams", tight = "512MiB" },
+  { "pressure", tight = "2GiB" },
+}
+
 return torch
