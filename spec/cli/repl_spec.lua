@@ -29,6 +29,24 @@ describe("the prompt, through a pipe", function()
     assert.equal("5\n2\n", repl("exit = 5\nexit\n2\n").stdout)
   end)
 
+  it("leaves with the status that exit is given, from anywhere in a statement", function()
+    for line, status in pairs {
+      ["exit(3)"] = 3,
+      ["quit(1 + 2)"] = 3,
+      ["exit 3"] = 3,
+      ["exit(false)"] = 1,
+      ["exit(true)"] = 0,
+      ["if gpu then exit(4) end print 'late'"] = 4,
+      ["ml.spawn(exit, 5):join() print 'late'"] = 5,
+    } do
+      local result = repl("1\n" .. line .. "\n2\n")
+      assert.same({ status, "1\n", "" }, { result.status, result.stdout, result.stderr }, line)
+    end
+    local result = repl "exit(256)\n2\n"
+    assert.same({ 0, "2\n" }, { result.status, result.stdout })
+    assert.matches("from 0 to 255", result.stderr)
+  end)
+
   it("points from PyTorch's names to memlab's", function()
     for _, line in ipairs {
       "empty_cache",

@@ -21,7 +21,6 @@ return {
       setup.start_session(given, { finds_config = true })
     end
     modules.search "."
-    prompt()
-    return status.OK
+    return prompt() or status.OK
   end,
 }

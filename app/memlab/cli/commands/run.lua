@@ -224,10 +224,7 @@ local function run(given)
   end
   exit_status = is_saved and exit_status or status.BAD_INPUT
 
-  if given.interactive then
-    require "memlab.cli.prompt"()
-  end
-  return exit_status
+  return given.interactive and require "memlab.cli.prompt"() or exit_status
 end
 
 ---@type memlab.Command

@@ -8,6 +8,7 @@ local native = require "memlab.native"
 local process = require "memlab.process"
 local sessions = require "memlab.session"
 local show = require "memlab.cli.prompt.show"
+local status = require "memlab.cli.status"
 local tasks = require "memlab.api.tasks"
 local text = require "memlab.text"
 local torch_names = require "memlab.cli.torch_names"
@@ -82,6 +83,22 @@ local function compile(source)
   return nil, problem, (problem:find(at_the_end) or expression_problem:find(at_the_end)) ~= nil
 end
 
+---Once `exit` has been called. It is raised too, which ends the statement.
+---@type { status: integer? }?
+local leaving
+
+---@param code integer|boolean|nil As for `os.exit`.
+local function exit(code)
+  local exit_status = code == true and status.OK or code == false and status.FAILED or code
+  local is_whole = type(exit_status) == "number" and exit_status % 1 == 0
+  if code ~= nil and not (is_whole and exit_status >= 0 and exit_status <= 255) then
+    errors.raise("exit", "a status is a whole number from 0 to 255")
+  end
+  leaving = { status = exit_status }
+  tasks.return_to_script()
+  error(leaving)
+end
+
 ---@param source string
 ---@param chunk function
 local function evaluate(source, chunk)
@@ -98,7 +115,7 @@ local function evaluate(source, chunk)
     end
   end, errors.annotate)
   process.take_interrupt()
-  if not succeeded then
+  if not succeeded and not leaving then
     failure.print(problem)
   end
   tasks.report_failures(0, function(task, cause)
@@ -106,12 +123,13 @@ local function evaluate(source, chunk)
   end)
 end
 
----Whether the line is a word that leaves other prompts, and that the user has not defined.
+---As other prompts take `exit` alone, and a shell `exit 3`.
 ---@param source string
----@return boolean
-local function asks_to_leave(source)
-  local word = source:gsub("%(%s*%)", ""):match "^%s*(%a+)%s*;?%s*$"
-  return (word == "exit" or word == "quit") and rawget(_G, word) == nil
+---@return string
+local function as_call_if_exit(source)
+  local word, code = source:match "^%s*(%a+)%s*(%d*)%s*;?%s*$"
+  local is_exit = word and rawget(_G, word) == exit and not source:find(word .. "%d")
+  return is_exit and (word == "exit" or word == "quit") and ("%s(%s)"):format(word, code) or source
 end
 
 ---For a line that starts with `torch.`, or that only names something undefined, as in
@@ -133,7 +151,7 @@ local function hint_for_torch(source)
   end
 end
 
----Reads and runs one statement. Returns false at the end of the input.
+---Reads and runs one statement. Returns false at the end of the input, or after `exit`.
 ---@param is_terminal boolean
 ---@param history string?
 ---@return boolean
@@ -152,23 +170,21 @@ local function step(is_terminal, history)
       return false
     end
     source, prompt = source .. line, (" "):rep(native.internal.width(prompt) - 4) .. "..> "
-    chunk, problem, is_unfinished = compile(source)
+    chunk, problem, is_unfinished = compile(as_call_if_exit(source))
   until not is_unfinished
 
   if is_terminal and source:find "%S" then
     editor.remember(source:gsub("\n$", ""), history)
   end
   local torch_hint = hint_for_torch(source)
-  if asks_to_leave(source) then
-    return false
-  elseif torch_hint then
+  if torch_hint then
     failure.print(torch_hint)
   elseif chunk then
     evaluate(source, chunk)
   else
     failure.print(problem)
   end
-  return true
+  return not leaving
 end
 
 ---After a script, the device that it used; otherwise the run's.
@@ -186,12 +202,16 @@ local function starting_device()
   return ml.device()
 end
 
+---@return integer? status If `exit` was given one.
 return function()
   jit.off() -- No hook can stop a compiled loop, so Ctrl-C needs the interpreter.
   jit.flush()
   rawset(_G, "gpu", rawget(_G, "gpu") or starting_device())
   rawset(_G, "ml", ml)
   rawset(_G, "help", require "memlab.cli.prompt.help")
+  for _, name in ipairs { "exit", "quit" } do
+    rawset(_G, name, rawget(_G, name) or exit)
+  end
 
   process.on_interrupt "raise"
   local is_terminal, history = process.is_interactive(), history_path()
@@ -204,4 +224,5 @@ return function()
     tasks.warn_of_rest()
     tasks.cancel(0)
   end)
+  return leaving and leaving.status
 end
