@@ -523,8 +523,12 @@ static ml_status write_processes(const job *given, yajl_gen json) {
   return ML_OK;
 }
 
-static void print_to(void *output, const char *text, size_t length) {
+static void write_bytes(void *output, const char *text, size_t length) {
   ml_output_bytes(output, text, length);
+}
+
+static void print_to(void *output, const char *text, size_t length) {
+  ml_json_print(write_bytes, output, text, length);
 }
 
 static ml_status write_document(ml_output *output, const void *given) {

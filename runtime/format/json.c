@@ -4,6 +4,7 @@
 #include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unictype.h>
 #include <unistr.h>
 
 #include "core/error.h"
@@ -11,8 +12,27 @@
 
 enum { REPLACEMENT_BYTES = 3 };
 
-static void write_to_file(void *file, const char *text, size_t length) {
+void ml_json_print(yajl_print_t print, void *context, const char *text, size_t length) {
+  size_t printed = 0;
+  for (size_t at = 0; at < length; at++) {
+    if ((uint8_t)text[at] < 0x7f) continue;
+    ucs4_t character;
+    int bytes = u8_mbtoucr(&character, (const uint8_t *)text + at, length - at);
+    if (bytes <= 0 || !uc_is_cntrl(character)) continue;
+    char escape[sizeof "\\u0000"];
+    print(context, text + printed, at - printed);
+    print(context, escape, (size_t)snprintf(escape, sizeof escape, "\\u%04X", (uint16_t)character));
+    printed = at + (size_t)bytes;
+  }
+  print(context, text + printed, length - printed);
+}
+
+static void write_bytes(void *file, const char *text, size_t length) {
   fwrite(text, 1, length, file);
+}
+
+static void write_to_file(void *file, const char *text, size_t length) {
+  ml_json_print(write_bytes, file, text, length);
 }
 
 ml_status ml_json_open(FILE *file, yajl_gen *json) {

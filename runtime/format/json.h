@@ -7,6 +7,10 @@
 
 #include "memlab/status.h"
 
+/* Passes on what a generator has written, with the control characters that yajl leaves escaped too,
+ * since a terminal would obey them. Every generator's output goes through this. */
+void ml_json_print(yajl_print_t print, void *context, const char *text, size_t length);
+
 /* A generator that writes to the file, or through the function. Release it with yajl_gen_free. */
 ml_status ml_json_open(FILE *file, yajl_gen *json);
 ml_status ml_json_open_with(yajl_print_t print, void *context, yajl_gen *json);

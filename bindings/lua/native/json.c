@@ -153,6 +153,10 @@ static int print_json(lua_State *L) {
   return 0;
 }
 
+static void add_to_buffer(void *buffer, const char *text, size_t length) {
+  luaL_addlstring(buffer, text, length);
+}
+
 static int format_json(lua_State *L) {
   luaL_checktype(L, 2, LUA_TFUNCTION);
   bool is_indented = lua_toboolean(L, 3);
@@ -164,7 +168,10 @@ static int format_json(lua_State *L) {
   const unsigned char *text;
   size_t length;
   yajl_gen_get_buf(json, &text, &length);
-  lua_pushlstring(L, (const char *)text, length);
+  luaL_Buffer result;
+  luaL_buffinit(L, &result);
+  ml_json_print(add_to_buffer, &result, (const char *)text, length);
+  luaL_pushresult(&result);
   return 1;
 }
 
