@@ -39,7 +39,7 @@ uint64_t ml_bank_restart(ml_bank *bank, _Atomic uint64_t *highest) {
   return before;
 }
 
-ml_status ml_watch_claim(ml_bank *bank, ml_device device, ml_watch **watch) {
+static ml_status claim(ml_bank *bank, ml_device device, ml_watch **watch) {
   for (*watch = atomic_load(&bank->watches); *watch; *watch = (*watch)->next) {
     uint64_t idle = UINT64_MAX;
     if (!atomic_compare_exchange_strong(&(*watch)->highest, &idle, 0)) continue;
@@ -49,17 +49,44 @@ ml_status ml_watch_claim(ml_bank *bank, ml_device device, ml_watch **watch) {
 
   ml_watch *added = aligned_alloc(_Alignof(ml_watch), sizeof *added);
   if (!added) return ml_fail_no_host_memory();
-  atomic_init(&added->highest, 0);
-  atomic_init(&added->device, device);
-  added->next = atomic_load(&bank->watches);
+  *added = (ml_watch){.device = device, .next = atomic_load(&bank->watches)};
   while (!atomic_compare_exchange_weak(&bank->watches, &added->next, added)) {
   }
   *watch = added;
   return ML_OK;
 }
 
-void ml_watch_release(ml_watch *watch) {
+static ml_watch *watch_of(ml_bank *bank, ml_device device, pthread_t thread) {
+  ml_watch *watch = atomic_load(&bank->watches);
+  while (watch && (atomic_load(&watch->thread) != thread || atomic_load(&watch->device) != device))
+    watch = watch->next;
+  return watch;
+}
+
+ml_status ml_watcher_begin(ml_bank *bank, ml_device device, ml_watcher *watcher) {
+  pthread_t thread = pthread_self();
+  ml_watch *watch = watch_of(bank, device, thread);
+  if (watch) {
+    ML_TRY(ml_array_reserve(&watch->earlier, 1));
+    ml_highs_add(&watch->earlier, ++watch->last_number, ml_bank_restart(bank, &watch->highest));
+  } else {
+    ML_TRY(claim(bank, device, &watch));
+    atomic_store_explicit(&watch->thread, thread, memory_order_relaxed);
+  }
+  watch->watchers++;
+  *watcher = (ml_watcher){watch, watch->last_number};
+  return ML_OK;
+}
+
+uint64_t ml_watcher_end(ml_watcher watcher) {
+  ml_watch *watch = watcher.watch;
+  uint64_t highest =
+      ml_max(atomic_load(&watch->highest), ml_highest_after(&watch->earlier, watcher.number));
+  if (--watch->watchers > 0) return highest;
+  watch->earlier.count = 0;
+  atomic_store_explicit(&watch->thread, 0, memory_order_relaxed);
   atomic_store_explicit(&watch->highest, UINT64_MAX, memory_order_release);
+  return highest;
 }
 
 static ml_status get_stats(ml_device device, ml_counters *result, size_t size) {

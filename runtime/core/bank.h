@@ -5,19 +5,30 @@
 #ifndef ML_CORE_BANK_H
 #define ML_CORE_BANK_H
 
+#include <pthread.h>
+
 #include "core/error.h"
+#include "core/highs.h"
 #include "core/numbers.h"
 #include "memlab/counters.h"
 #include "memlab/device.h"
 
-/* The highest total since someone began to watch, whatever was reset. A bank has one for each
- * thread that was ever inside a scope on it at the same time as the others. They are never freed,
- * so that allocators can walk the list with no lock. */
+/* The highest total since a thread's latest watcher began, whatever was reset. A bank has one for
+ * each thread that ever watched it at the same time as the others, however many scopes and tasks
+ * that has. They are never freed, so that allocators can walk the list with no lock. */
 typedef struct ml_watch {
   _Alignas(ML_CACHE_LINE) _Atomic uint64_t highest; /* UINT64_MAX, which no total lifts, if idle. */
   _Atomic ml_device device; /* The last that it was claimed for. A scope can outlast its device. */
   struct ml_watch *next;
+  _Atomic pthread_t thread; /* 0 if it is idle. The rest is that thread's alone. */
+  uint64_t watchers, last_number;
+  ml_highs earlier; /* What `highest` was as each watcher began, by that one's number. */
 } ml_watch;
+
+typedef struct ml_watcher {
+  ml_watch *watch;
+  uint64_t number;
+} ml_watcher;
 
 typedef struct ml_bank {
   _Alignas(ML_CACHE_LINE) _Atomic ml_device device;
@@ -67,8 +78,9 @@ ml_status ml_bank_track(ml_device device, uint64_t bytes, bool is_free);
 /* Restarts a peak or a watch at the present total, and returns what it held. */
 uint64_t ml_bank_restart(ml_bank *bank, _Atomic uint64_t *highest);
 
-/* A watch starts at 0, and misses no total that comes after the caller's next reading. */
-ml_status ml_watch_claim(ml_bank *bank, ml_device device, ml_watch **watch);
-void ml_watch_release(ml_watch *watch);
+/* A watcher misses no total that comes after the caller's next reading. It ends on the same thread,
+ * in any order among the others, and gives the highest that it saw, which may be 0. */
+ml_status ml_watcher_begin(ml_bank *bank, ml_device device, ml_watcher *watcher);
+uint64_t ml_watcher_end(ml_watcher watcher);
 
 #endif

@@ -1,38 +1,55 @@
 #include "pool/peaks.h"
 
+#include <stdlib.h>
+
 #include "core/inlining.h"
 #include "pool/pool.h"
+
+void ml_peaks_destroy(ml_peak_tracker *tracker) {
+  ml_map_destroy(&tracker->windows);
+#define FREE(name) free(tracker->earlier.name.items);
+  ML_PEAKS_FIELDS(FREE)
+#undef FREE
+}
 
 void ml_peaks_fold(ml_pool *pool) {
   ml_peak_tracker *tracker = &pool->peaks;
   ml_peaks_lift(&tracker->since_reset, tracker->recent);
   ml_peaks_lift(&tracker->lifetime, tracker->recent);
   ml_peaks_lift(&tracker->lap, tracker->recent);
-  for (size_t i = 0; i < tracker->windows.count; i++)
-    ml_peaks_lift(&tracker->windows.items[i].peaks, tracker->recent);
+  ml_peaks_lift(&tracker->since_window, tracker->recent);
   tracker->recent = ml_pool_gauges(pool);
 }
 
 ml_status ml_peaks_open_window(ml_pool *pool, ml_window *window) {
   static _Atomic ml_window last_window; /* Of any device, so that none can close another's. */
-  ML_TRY(ml_array_reserve(&pool->peaks.windows, 1));
+  ml_peak_tracker *tracker = &pool->peaks;
+#define RESERVE(name) ML_TRY(ml_array_reserve(&tracker->earlier.name, 1));
+  ML_PEAKS_FIELDS(RESERVE)
+#undef RESERVE
+  ml_window id = atomic_fetch_add(&last_window, 1) + 1;
+  ML_TRY(ml_map_put(&tracker->windows, id, 0));
   ml_peaks_fold(pool);
-  *window = atomic_fetch_add(&last_window, 1) + 1;
-  ml_array_push(&pool->peaks.windows, ((ml_open_window){*window, ml_pool_gauges(pool)}));
+#define ADD(name) ml_highs_add(&tracker->earlier.name, id, tracker->since_window.name);
+  ML_PEAKS_FIELDS(ADD)
+#undef ADD
+  tracker->since_window = ml_pool_gauges(pool);
+  *window = id;
   return ML_OK;
 }
 
 ml_status ml_peaks_close_window(ml_pool *pool, ml_window window, ml_peaks *peaks) {
   ml_peak_tracker *tracker = &pool->peaks;
+  if (ml_map_take(&tracker->windows, window) == ML_MAP_NONE)
+    return ml_fail(ML_INVALID_ARGUMENT, "the window is not open");
   ml_peaks_fold(pool);
-  for (size_t i = 0; i < tracker->windows.count; i++) {
-    ml_open_window *open = &tracker->windows.items[i];
-    if (open->id != window) continue;
-    *peaks = open->peaks;
-    *open = tracker->windows.items[--tracker->windows.count];
-    return ML_OK;
-  }
-  return ml_fail(ML_INVALID_ARGUMENT, "the window is not open");
+  *peaks = tracker->since_window;
+#define LIFT(name)                                                                                 \
+  ml_lift(&peaks->name, ml_highest_after(&tracker->earlier.name, window));                         \
+  if (tracker->windows.count == 0) tracker->earlier.name.count = 0;
+  ML_PEAKS_FIELDS(LIFT)
+#undef LIFT
+  return ML_OK;
 }
 
 static ml_period joined(ml_period a, ml_period b) {

@@ -1,25 +1,27 @@
 /* The three peaks, over any number of overlapping windows, and over the pool's history.
  *
  * An allocation lifts only `recent`. Before any window starts, ends or is read, `recent` is folded
- * into all of them and restarted, so allocating costs the same however many are open. */
+ * into the others and restarted. No step goes through the windows, so any number may be open. */
 #ifndef ML_POOL_PEAKS_H
 #define ML_POOL_PEAKS_H
 
-#include "core/array.h"
+#include "core/highs.h"
+#include "core/map.h"
 #include "core/numbers.h"
 #include "memlab/telemetry.h"
 
 typedef struct ml_pool ml_pool;
 
-typedef struct ml_open_window {
-  ml_window id;
-  ml_peaks peaks;
-} ml_open_window;
-
 typedef struct ml_peak_tracker {
   ml_peaks recent, since_reset, lifetime;
-  ml_peaks lap; /* Since the history was last settled. */
-  ML_ARRAY(ml_open_window) windows;
+  ml_peaks lap;          /* Since the history was last settled. */
+  ml_map windows;        /* The open ones. */
+  ml_peaks since_window; /* The latest that was opened. */
+  struct {
+#define ML_FIELD(name) ml_highs name;
+    ML_PEAKS_FIELDS(ML_FIELD)
+#undef ML_FIELD
+  } earlier; /* What that was as each window opened, by its id. */
 } ml_peak_tracker;
 
 static inline void ml_lift(uint64_t *peak, uint64_t value) {
@@ -32,6 +34,7 @@ static inline void ml_peaks_lift(ml_peaks *peaks, ml_peaks other) {
 #undef LIFT
 }
 
+void ml_peaks_destroy(ml_peak_tracker *tracker);
 void ml_peaks_fold(ml_pool *pool);
 ml_status ml_peaks_open_window(ml_pool *pool, ml_window *window);
 ml_status ml_peaks_close_window(ml_pool *pool, ml_window window, ml_peaks *peaks);

@@ -102,7 +102,7 @@ void ml_pool_destroy(ml_pool *pool) {
   free(pool->lenders.items);
   free(pool->streams.items);
   free(pool->busy_streams.items);
-  free(pool->peaks.windows.items);
+  ml_peaks_destroy(&pool->peaks);
   ml_policy_destroy_state(pool->policy, pool->policy_state);
   free(pool->deferred_cause);
   ml_graph_destroy(&pool->graph);

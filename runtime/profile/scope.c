@@ -17,12 +17,10 @@ typedef struct __attribute__((may_alias)) open_scope {
   ml_device subject;     /* Of a scope that holds a frame. */
   ml_op_event event;
 
-  /* Nested scopes on one device share a watch: each sets aside what it held, and puts that back. */
   ml_bank *bank; /* Null with no sink or no device. */
-  ml_watch *watch;
-  bool owns_watch;
+  ml_watcher watcher;
   ml_virtual_clock clock;
-  uint64_t outer_highest, bytes_at_opening, idle_at_opening;
+  uint64_t bytes_at_opening, idle_at_opening;
   ml_timer *timer; /* On a backend whose idle time has to be measured. */
 } open_scope;
 
@@ -68,35 +66,11 @@ ML_SELDOM static ml_status record_timed(const open_scope *self) {
   return status;
 }
 
-static ml_status watch_memory(open_scope *self) {
-  ML_TRY(ml_counters_for(self->event.device, &self->bank));
-  const open_scope *sharer = self->outer;
-  while (sharer && !(sharer->bank && sharer->event.device == self->event.device))
-    sharer = sharer->outer;
-  self->owns_watch = !sharer;
-  if (sharer)
-    self->watch = sharer->watch;
-  else
-    ML_TRY(ml_watch_claim(self->bank, self->event.device, &self->watch));
-  self->bytes_at_opening = ml_bank_total(self->bank);
-  if (sharer) self->outer_highest = ml_bank_restart(self->bank, &self->watch->highest);
-  return ML_OK;
-}
-
-static void stop_watching(const open_scope *self) {
-  if (self->owns_watch)
-    ml_watch_release(self->watch);
-  else
-    ml_atomic_lift(&self->watch->highest, self->outer_highest);
-}
-
 static void measure_device(open_scope *self, uint64_t now) {
   /* A device closed meanwhile freed all it held, and its bank may be another's by now. */
   bool is_open = ml_is_open(self->event.device);
   uint64_t bytes = is_open ? ml_bank_total(self->bank) : 0;
-  uint64_t highest =
-      ml_max(atomic_load(&self->watch->highest), ml_max(bytes, self->bytes_at_opening));
-  stop_watching(self);
+  uint64_t highest = ml_max(ml_watcher_end(self->watcher), ml_max(bytes, self->bytes_at_opening));
 
   self->event.memory_delta_bytes = (int64_t)(bytes - self->bytes_at_opening);
   self->event.peak_delta_bytes = (int64_t)(highest - self->bytes_at_opening);
@@ -109,13 +83,15 @@ static void measure_device(open_scope *self, uint64_t now) {
 }
 
 static ml_status watch_device(open_scope *self) {
-  ML_TRY(watch_memory(self));
+  ML_TRY(ml_counters_for(self->event.device, &self->bank));
+  ML_TRY(ml_watcher_begin(self->bank, self->event.device, &self->watcher));
+  self->bytes_at_opening = ml_bank_total(self->bank);
   const ml_device_state *state = ml_device_state_of(self->event.device);
   const ml_backend_ops *ops = atomic_load(&state->ops);
   self->event.is_simulated = ops->is_simulated;
   self->clock = atomic_load(&state->clock);
   ml_status status = ops->timers ? start_timer(self, ops->timers) : ML_OK;
-  if (status != ML_OK) stop_watching(self);
+  if (status != ML_OK) ml_watcher_end(self->watcher);
   return status;
 }
 

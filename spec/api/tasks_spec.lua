@@ -402,6 +402,47 @@ describe("tasks that interleave", function()
     assert.not_equal(events[2].thread, events[4].thread)
   end)
 
+  it("each see the peak of their own time, however their scopes and windows overlap", function()
+    math.randomseed(1)
+    local gpu, totals, expected, tasks = ml.device {}, {}, {}, {}
+    local function change(act, value)
+      local result = act(gpu, value)
+      totals[#totals + 1] = gpu:memory_stats().requested_bytes
+      ml.sleep(math.random(100))
+      return result
+    end
+    local function watch(name, depth)
+      local at_first, first = gpu:memory_stats().requested_bytes, #totals + 1
+      local peaks = ml.scope(name, function()
+        return gpu:measure(function()
+          local block = change(gpu.alloc, math.random(1000))
+          for inner = 1, math.random(0, depth) do
+            watch(name .. "." .. inner, depth - 1)
+          end
+          change(gpu.free, block)
+        end)
+      end)
+      local highest = math.max(at_first, unpack(totals, first))
+      assert.equal(highest, peaks.peak_requested_bytes)
+      expected[name] = highest - at_first
+    end
+    ml.set_current_device(gpu)
+    local profiler = ml.profile(function()
+      for number = 1, 30 do
+        tasks[number] = ml.spawn(watch, tostring(number), 2)
+        ml.sleep(math.random(100))
+      end
+      for _, task in ipairs(tasks) do
+        task:join()
+      end
+    end)
+    local found = {}
+    for _, event in ipairs(profiler:events()) do
+      found[event.name] = event.peak_delta_bytes
+    end
+    assert.same(expected, found)
+  end)
+
   it("cannot close each other's scopes", function()
     local op = ml.open_scope "main"
     local task = ml.spawn(op.close, op)

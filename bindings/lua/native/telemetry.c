@@ -160,8 +160,8 @@ static int bounce_bytes(lua_State *L) {
   return 1;
 }
 
-static void release_watch(ml_watch **watch) {
-  if (*watch) ml_watch_release(*watch);
+static void end_watcher(const ml_watcher *watcher) {
+  if (watcher->watch) ml_watcher_end(*watcher);
 }
 
 /* Calls a function, and returns the highest total of the device's bank meanwhile. */
@@ -169,12 +169,13 @@ static int peak_total(lua_State *L) {
   ml_device device = mlua_check_device(L, 1);
   ml_bank *bank;
   mlua_check(L, ml_counters_for(device, &bank));
-  ML_RELEASED_BY(release_watch) ml_watch *watch = NULL;
-  mlua_check(L, ml_watch_claim(bank, device, &watch));
-  ml_bank_restart(bank, &watch->highest);
+  ML_RELEASED_BY(end_watcher) ml_watcher watcher = {0};
+  mlua_check(L, ml_watcher_begin(bank, device, &watcher));
+  uint64_t at_first = ml_bank_total(bank);
   lua_settop(L, 2);
   lua_call(L, 0, 0);
-  lua_pushnumber(L, (double)atomic_load(&watch->highest));
+  lua_pushnumber(L, (double)ml_max(at_first, ml_watcher_end(watcher)));
+  watcher.watch = NULL;
   return 1;
 }
 
