@@ -28,9 +28,10 @@ static bool came_too_late(const ml_pool *pool, const ml_record *block, const ml_
 
 ml_cause ml_cause_of(const ml_pool *pool, const ml_record *block, const ml_asker *asker) {
   if (ml_is_held(block)) return ML_CAUSE_ROUNDING;
-  if (block->state != ML_FREE) return ML_CAUSE_IN_FLIGHT;
+  if (!ml_is_unused(block)) return ML_CAUSE_IN_FLIGHT;
   ml_home home = ml_home_of(pool, block, asker);
-  if (home.pool != asker->pool) return ML_CAUSE_OTHER_POOL;
+  bool may_be_lent = pool->adaptor && !home.pool;
+  if (home.pool != asker->pool && !may_be_lent) return ML_CAUSE_OTHER_POOL;
   if (home.stream != asker->stream) return ML_CAUSE_OTHER_STREAM;
   if (ml_is_whole_segment(block)) return ML_CAUSE_IDLE;
   return came_too_late(pool, block, asker) ? ML_CAUSE_IN_FLIGHT : ML_CAUSE_PINNED;
@@ -59,7 +60,7 @@ static void count_block(const ml_pool *pool, const ml_asker *asker, segment *aro
       hold == ML_HELD_BEHIND_OTHERS ? ML_CAUSE_IN_FLIGHT : ml_cause_of(pool, block, asker);
   sum->waste[cause] += ml_waste_of(block);
   if (ml_is_held(block)) census->requested += block->held.requested;
-  if (block->state != ML_FREE || hold == ML_HELD_BEHIND_OTHERS) {
+  if (!ml_is_unused(block) || hold == ML_HELD_BEHIND_OTHERS) {
     *(ml_is_held(block) ? &census->rounding : &census->in_flight) += ml_waste_of(block);
     return;
   }

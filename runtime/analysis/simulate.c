@@ -22,10 +22,15 @@ typedef struct simulation {
   uint64_t in_flight;                /* and the pool's bytes of that kind before the op. */
 } simulation;
 
+/* Under other policies, private pools have blocks but no segments. */
+static bool has_own_pools(const ml_pool *pool) {
+  return pool->policy->has_private_pools && !pool->adaptor;
+}
+
 static ml_status note_growth(simulation *self, const ml_op *cause, ml_op *op) {
   ml_older_segment segment = {.address = op->address, .size = op->size};
   op->stream = segment.stream = cause->stream;
-  op->pool = segment.pool = cause->pool;
+  op->pool = segment.pool = has_own_pools(self->replay->pool) ? cause->pool : 0;
   return ml_ranges_add(&self->held, (ml_range){.segment = segment});
 }
 
@@ -126,7 +131,6 @@ static ml_status note_outcome(ml_replay_observer *observer, const ml_outcome *ou
   simulation *self = (simulation *)observer;
   const ml_replay_device *device = &self->replay->device;
   ml_op op = *outcome->op;
-  if (!self->replay->pool->policy->has_private_pools) op.pool = 0;
   size_t before = count_traffic_before(device, &op, outcome->step);
   ML_TRY(note_reuse(self, &op));
   ML_TRY(note_traffic(self, &op, 0, before));

@@ -9,6 +9,7 @@
 #include "pool/inflight.h"
 #include "pool/layout.h"
 #include "pool/policy/policy.h"
+#include "pool/private.h"
 
 #define LATEST_START_NS (UINT64_C(1) << 48)
 #define NEVER UINT32_MAX
@@ -118,10 +119,10 @@ static ml_status add_scope_edge(builder *self, size_t moment, const ml_op *op) {
 
 /* ---- The map: where each segment and block was, and from when to when ---- */
 
-static uint32_t arena_of(const ml_record *block) {
+static uint32_t arena_of(const ml_pool *pool, const ml_record *block) {
   if (block->state == ML_ADOPTED) return ML_TIMELINE_MAPPINGS;
-  return block->arena == ML_NO_ARENA ? ML_TIMELINE_UNCACHED
-                                     : ML_TIMELINE_FIRST_ARENA + block->arena;
+  uint32_t arena = ml_placed_arena(pool, block);
+  return arena == ML_NO_ARENA ? ML_TIMELINE_UNCACHED : ML_TIMELINE_FIRST_ARENA + arena;
 }
 
 /* Memory is nearly always obtained for the block that is then placed in it. */
@@ -129,10 +130,10 @@ static uint32_t arena_of_growth(const ml_pool *pool, ml_index placed, const ml_o
   const ml_record *block = ml_pool_record(pool, placed);
   if (placed && block->address < growth->address + growth->size &&
       growth->address < block->address + block->size)
-    return arena_of(block);
+    return arena_of(pool, block);
   for (block = pool->records.items; block < pool->records.items + pool->records.count; block++)
     if (block->state != ML_SPARE && growth->address - block->address < block->size)
-      return arena_of(block);
+      return arena_of(pool, block);
   return ML_TIMELINE_UNCACHED;
 }
 
@@ -152,7 +153,7 @@ static void add_first_segments(const builder *self) {
                      .size = first.block.size};
     for (ml_piece piece = first; ml_next_piece_in_segment(pool, &piece);)
       traffic.size += piece.block.size;
-    add_traffic(self->timeline, 0, traffic, arena_of(&first.block));
+    add_traffic(self->timeline, 0, traffic, arena_of(pool, &first.block));
   }
 }
 
@@ -164,7 +165,7 @@ static ml_status add_life(const ml_op *request, uint64_t position, ml_index reco
                 .slack = block->size - block->held.requested,
                 .born = position == ML_NO_OP ? 0 : (uint32_t)position + 1,
                 .freed = NEVER,
-                .arena = arena_of(block)};
+                .arena = arena_of(self->replay->pool, block)};
   ML_TRY(find_origin(self, request, &added.origin));
   ML_TRY(ml_array_append(&self->lives, added));
   *(request->kind == ML_OP_FAILED_ALLOC ? &self->unclaimed : &self->life_of[request->block]) =
@@ -210,7 +211,7 @@ static ml_status end_lives(ml_replay_observer *observer, const ml_op *op, size_t
   for (uint32_t fence = block->fences; fence; fence = fences[fence].next_of_block)
     ML_TRY(await_stream(self, number, (uint16_t)fences[fence].stream));
   uint16_t own = block->fences ? block->stream : op->stream;
-  bool is_behind_own = pool->policy->shares_between_streams &&
+  bool is_behind_own = pool->policy->shares_between_streams && !ml_is_private_arena(block->arena) &&
                        pool->backend->ops->is_busy(pool->streams.items[own].queue);
   return is_behind_own ? await_stream(self, number, own) : ML_OK;
 }

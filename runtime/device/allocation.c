@@ -45,9 +45,9 @@ __attribute__((cold)) ML_SELDOM static void explain_out_of_memory(const ml_devic
     ml_set_cause("%s, under a memory fraction of %g", ml_last_error_cause(),
                  state->config.fraction);
   if (ml_is_capturing(state->pool))
-    ml_set_cause("%s, while a graph is captured, when nothing in flight or cached is released",
-                 ml_last_error_cause());
-  else if (request->private_pool)
+    ml_set_cause("%s, while a graph is captured, when nothing in flight %sis released",
+                 ml_last_error_cause(), state->pool->adaptor ? "" : "or cached ");
+  else if (request->private_pool && !state->pool->adaptor)
     ml_set_cause("%s, in a private pool, where the cache is not released", ml_last_error_cause());
   ml_set_cause("%s; %s cached, %s in flight, largest free block %s; current %s, peak %s",
                ml_last_error_cause(), ml_format_size(stats.cached_bytes).text,
@@ -325,9 +325,9 @@ static ml_status release_private(ml_device_state *state, ml_private_pool pool) {
   }
   if (ml_is_capturing(state->pool) && number == state->graph_pool)
     return ml_fail(ML_INVALID_ARGUMENT, "the pool's graph is still being captured");
-  ml_pool_release_private(state->pool, number);
+  ml_status status = ml_pool_release_private(state->pool, number);
   ML_NOTIFY(released_pool, state, number);
-  return ML_OK;
+  return status;
 }
 
 ml_status ml_private_pool_release(ml_private_pool pool) {

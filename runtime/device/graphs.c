@@ -4,12 +4,10 @@
 #include "device/observer.h"
 #include "memlab/graph.h"
 #include "pool/inflight.h"
-#include "pool/policy/policy.h"
 
 static ml_status begin(ml_device_state *state, ml_graph_options options, ml_private_pool *handle) {
   ML_TRY(ml_require(handle));
   ml_pool *pool = state->pool;
-  if (!pool->policy->has_private_pools) return ml_refuse_private_pools(pool->policy);
   if (ml_is_capturing(pool))
     return ml_fail(ML_INVALID_ARGUMENT, "%s is already capturing a graph", state->config.name);
   uint16_t stream, number = 0;

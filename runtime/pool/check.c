@@ -63,7 +63,8 @@ static uint64_t free_bytes(const ml_pool *pool, const census *seen) {
 
 static ml_status check_totals(const ml_pool *pool, const census *seen) {
   uint64_t in_flight = seen->bytes[ML_IN_FLIGHT] + seen->bytes[ML_ORDERED];
-  uint64_t cached = free_bytes(pool, seen) + seen->bytes[ML_FINISHED] + in_flight;
+  uint64_t cached =
+      free_bytes(pool, seen) + seen->bytes[ML_PRIVATE] + seen->bytes[ML_FINISHED] + in_flight;
   ML_INVARIANT(pool->active_bytes == seen->bytes[ML_LIVE] + seen->bytes[ML_ADOPTED]);
   ML_INVARIANT(pool->reserved_bytes == pool->active_bytes + cached);
   ML_INVARIANT(pool->reserved_bytes <= pool->limit);

@@ -18,12 +18,18 @@
 typedef struct ml_foreseen_block {
   uint64_t bytes; /* May be 0. */
   uint32_t requested, freed;
-  uint32_t ordered;   /* From then on, only `last_stream` may still be using it. */
-  uint32_t finished;  /* From then on, no stream is. */
-  uint32_t graph_end; /* Its pool is a graph's until then. 0 if it never is. */
+  uint32_t ordered;  /* From then on, only `last_stream` may still be using it. */
+  uint32_t finished; /* From then on, no stream is. */
   uint16_t stream, last_stream, private_pool;
   bool is_mapping; /* No policy places it. */
 } ml_foreseen_block;
+
+/* A private pool may hold its memory until it has been released and all of its blocks are freed,
+ * and finished. */
+typedef struct ml_foreseen_pool {
+  uint32_t freed, finished;
+  bool lends;
+} ml_foreseen_pool;
 
 /* A track's blocks by their numbers, which is in the order of their requests. After them come the
  * requests that failed in the recording, which a replay frees at the next event. */
@@ -32,7 +38,7 @@ typedef struct ml_foresight {
   uint32_t count; /* Of both kinds. */
   uint32_t older_count, failed_count;
   uint32_t last_event;
-  bool has_graphs;            /* Whether any block has a `graph_end`. */
+  ml_foreseen_pool *pools;    /* By number. Null if the track has no private one. */
   struct ml_plan_memo *plans; /* Shared by the replays of one trace. */
 } ml_foresight;
 

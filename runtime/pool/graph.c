@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "pool/inflight.h"
+#include "pool/policy/policy.h"
 
 /* A clock is a position in the graph's `clocks`, where its width is followed by that many counts of
  * launches. Every clock has reached the first, which has no width. */
@@ -118,6 +119,8 @@ static ml_status take_in(ml_pool *pool, uint16_t stream) {
 
 ml_status ml_pool_begin_graph(ml_pool *pool, uint16_t stream) {
   ml_pool_end_graph(pool);
+  /* Reading the statistics would have, and that must change no decision. */
+  if (!pool->policy->retires_lazily) ml_inflight_retire(pool);
   ml_graph *graph = &pool->graph;
   graph->clocks.count = 0;
   ML_TRY(reserve_clocks(graph));
@@ -261,7 +264,9 @@ void ml_graph_defer(ml_pool *pool, ml_index block) {
   uint16_t own = ml_pool_record(pool, block)->stream;
   uses found = {.clock = add_clock(graph), .are_captured = true};
   step_for_free(pool, own, &found);
-  FOR_EACH_FENCE(fence, pool, block) step_for_free(pool, fence->stream, &found);
+  FOR_EACH_FENCE(fence, pool, block) {
+    if (fence->stream != own) step_for_free(pool, fence->stream, &found);
+  }
   if (ml_graph_has_stream(pool, own))
     ml_array_push(&member_of(pool, own)->candidates, (uint32_t)graph->deferred.count);
   deferred_block added = {block, found.are_captured && found.have_work ? found.clock : UNREACHABLE};

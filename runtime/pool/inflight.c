@@ -7,6 +7,7 @@
 #include "pool/cache.h"
 #include "pool/graph.h"
 #include "pool/policy/policy.h"
+#include "pool/private.h"
 
 /* A search of a block's fences stops after this many, and looks among the older uses instead. */
 enum { RECENT_USES = 8 };
@@ -126,6 +127,8 @@ static void enqueue_fence(ml_pool *pool, uint32_t index) {
   ml_fence *fence = fence_at(pool, index);
   ml_pool_stream *stream = &pool->streams.items[fence->stream];
   fence->earlier = stream->last_fence;
+  fence->ticket =
+      ml_max(fence->ticket, fence_at(pool, fence->earlier)->ticket); /* If it is late. */
   *(fence->earlier ? &fence_at(pool, fence->earlier)->later : &stream->first_fence) = index;
   stream->last_fence = index;
   if (!stream->is_polled)
@@ -190,6 +193,13 @@ ML_SELDOM static ml_status take_tickets(ml_pool *pool, ml_index block) {
   return ml_is_capturing(pool) ? ml_graph_prepare_to_defer(pool, block) : ML_OK;
 }
 
+ml_status ml_inflight_arm_behind(ml_pool *pool, ml_index block, uint64_t ticket) {
+  uint16_t stream = ml_pool_record(pool, block)->stream;
+  ml_pool_stream *own = &pool->streams.items[stream];
+  if (!own->ordered) ML_TRY(ml_pool_create_arena(pool, &own->ordered));
+  return add_fence(pool, block, stream, ticket);
+}
+
 ml_status ml_inflight_arm(ml_pool *pool, ml_index block) {
   const ml_backend_ops *ops = pool->backend->ops;
   const ml_record *record = ml_pool_record(pool, block);
@@ -197,10 +207,10 @@ ml_status ml_inflight_arm(ml_pool *pool, ml_index block) {
 
   ml_pool_stream *own = &pool->streams.items[record->stream];
   if (!pool->policy->shares_between_streams || !ops->is_busy(own->queue)) return ML_OK;
-  if (!own->ordered) ML_TRY(ml_pool_create_arena(pool, &own->ordered));
+  if (ml_is_private_arena(record->arena)) return ML_OK; /* No other stream will get it. */
   uint64_t ticket;
   ML_TRY(ops->record(own->queue, &ticket));
-  return add_fence(pool, block, record->stream, ticket);
+  return ml_inflight_arm_behind(pool, block, ticket);
 }
 
 /* Makes an in-flight block detached. Its bytes and its fences are the caller's to account for. */
@@ -257,13 +267,14 @@ static void file_away(ml_pool *pool, ml_index block) {
 ML_SELDOM void ml_inflight_enter(ml_pool *pool, ml_index block) {
   const ml_record *record = ml_pool_record(pool, block);
   ml_map *older = &pool->inflight.older_uses;
+  bool is_deferred = ml_is_capturing(pool) && !is_behind_only_its_own(pool, record);
   for (uint32_t fence = record->fences; fence; fence = fence_at(pool, fence)->next_of_block) {
     if (older->count > 0) ml_map_take(older, use_key(block, fence_at(pool, fence)->stream));
-    if (!ml_is_capturing(pool)) enqueue_fence(pool, fence);
+    if (!is_deferred) enqueue_fence(pool, fence);
   }
   pool->inflight.bytes += record->size;
   file_away(pool, block);
-  if (ml_is_capturing(pool)) ml_graph_defer(pool, block);
+  if (is_deferred) ml_graph_defer(pool, block);
 }
 
 void ml_inflight_resume(ml_pool *pool, ml_index block) {
@@ -271,6 +282,7 @@ void ml_inflight_resume(ml_pool *pool, ml_index block) {
   for (uint32_t fence = ml_pool_record(pool, block)->fences, next; fence; fence = next) {
     next = fence_at(pool, fence)->next_of_block;
     (fence_at(pool, fence)->is_captured ? drop_fence : enqueue_fence)(pool, fence);
+    ml_inflight_note_progress(pool, fence_at(pool, fence)->stream); /* It may be past it by now. */
   }
   file_away(pool, block);
 }
@@ -473,8 +485,8 @@ static bool could_make_room(ml_pool *pool, ml_room needed) {
   if (cached < needed.block && headroom + cached < needed.growth) return false;
   if (pool->page_table) return true; /* Pages need not lie side by side. */
   for (ml_index index = oldest; index; index = records[index].next, pool->step_count++) {
-    ml_index before = records[index].before;
-    ml_index first = records[before].state == ML_FREE ? before : index;
+    ml_index first = index;
+    while (ml_is_unused(&records[records[first].before])) first = records[first].before;
     /* Each run is measured once, from its start. The oldest block usually settles the matter, so it
      * is tried wherever it lies. */
     if (index != oldest && ml_is_in_flight(&records[records[first].before])) continue;

@@ -22,6 +22,9 @@ void ml_inflight_mark_captured(ml_pool *pool, ml_index block, uint16_t stream);
 ml_status ml_inflight_arm(ml_pool *pool, ml_index block);
 void ml_inflight_enter(ml_pool *pool, ml_index block);
 
+/* The first step, for a detached block that only its own stream uses, up to a known ticket. */
+ml_status ml_inflight_arm_behind(ml_pool *pool, ml_index block, uint64_t ticket);
+
 /* The two ends of a block that a capture deferred: it goes behind the fences that are not
  * forgotten, or it retires at once. */
 void ml_inflight_resume(ml_pool *pool, ml_index block);

@@ -5,6 +5,7 @@
 #include "memlab/policy.h"
 #include "memlab/units.h"
 #include "pool/cache.h"
+#include "pool/private.h"
 
 #define LEAST_GRANULE (2 * ML_MIB) /* As on a card, though a replay's device would allow less. */
 
@@ -441,10 +442,11 @@ static ml_status check_blocks(const ml_pool *pool, const audit *seen) {
     ml_interval alike = {block->address, block->address + block->size};
     bool is_used = ml_intervals_find(&pool->page_table->used, alike.first, &alike);
     ML_INVARIANT(is_used == (block->state != ML_FREE) && alike.end == block->address + block->size);
-    count += is_used;
+    count += is_used && !ml_is_private_arena(block->arena);
     if (is_used) bytes += block->size;
   }
-  ML_INVARIANT(count == pool->page_table->block_count && bytes == seen->used_bytes);
+  uint64_t placed = pool->page_table->block_count; /* Which has the loans of private pools too. */
+  ML_INVARIANT((pool->adaptor ? count <= placed : count == placed) && bytes == seen->used_bytes);
   return ML_OK;
 }
 

@@ -12,6 +12,7 @@
 #include "pool/inflight.h"
 #include "pool/page_table.h"
 #include "pool/path.h"
+#include "pool/private.h"
 
 /* Later arenas are compact, so that thousands of streams or private pools take little memory. */
 enum { FULL_ARENAS = 32 };
@@ -104,6 +105,7 @@ void ml_pool_destroy(ml_pool *pool) {
   free(pool->busy_streams.items);
   ml_peaks_destroy(&pool->peaks);
   ml_policy_destroy_state(pool->policy, pool->policy_state);
+  ml_private_destroy(pool->adaptor);
   free(pool->deferred_cause);
   ml_graph_destroy(&pool->graph);
   ml_inflight_destroy(&pool->inflight);
@@ -153,7 +155,7 @@ ml_status ml_pool_create_arena(ml_pool *pool, ml_arena **arena) {
 }
 
 ml_status ml_pool_add_private(ml_pool *pool, ml_private_pool_options options, uint16_t *number) {
-  if (!pool->policy->has_private_pools) return ml_refuse_private_pools(pool->policy);
+  if (!pool->policy->has_private_pools) ML_TRY(ml_private_adapt_policy(pool));
   if (pool->private_pools.count == ML_MAX_PRIVATE_POOLS)
     return ml_fail(ML_LIMIT_REACHED, "a device has at most %d private pools", ML_MAX_PRIVATE_POOLS);
   ML_TRY(ml_array_reserve(&pool->private_pools, 1));
@@ -164,10 +166,11 @@ ml_status ml_pool_add_private(ml_pool *pool, ml_private_pool_options options, ui
   return ML_OK;
 }
 
-void ml_pool_release_private(ml_pool *pool, uint16_t number) {
-  if (ml_private_pool_at(pool, number)->is_released) return;
+ml_status ml_pool_release_private(ml_pool *pool, uint16_t number) {
+  if (ml_private_pool_at(pool, number)->is_released) return ML_OK;
   ml_private_pool_at(pool, number)->is_released = true;
   ml_policy_note(pool, ML_PRIVATE_POOL_RELEASED, number);
+  return ml_pool_report_deferred(pool);
 }
 
 static ml_index hand_out(ml_pool *pool, ml_index detached, const ml_request *request,

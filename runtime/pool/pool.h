@@ -166,7 +166,8 @@ typedef struct ml_pool {
   const ml_foresight_ops *foresight;
   void *owner;
   ml_graph graph;
-  ml_pool_history history; /* Last, since it is large and mostly cold. */
+  struct ml_private_adaptor *adaptor; /* Null unless it stands for the policy: see private.h. */
+  ml_pool_history history;            /* Last, since it is large and mostly cold. */
 } ml_pool;
 
 /* A new pool has its default stream, number 0. Destroying one releases all that it holds. */
@@ -188,7 +189,7 @@ ml_status ml_pool_create_arena(ml_pool *pool, ml_arena **arena);
 
 /* Private pools are numbered from 1. */
 ml_status ml_pool_add_private(ml_pool *pool, ml_private_pool_options options, uint16_t *number);
-void ml_pool_release_private(ml_pool *pool, uint16_t number);
+ml_status ml_pool_release_private(ml_pool *pool, uint16_t number);
 
 static inline ml_private_pool_state *ml_private_pool_at(const ml_pool *pool, uint16_t number) {
   return &pool->private_pools.items[number - 1];
@@ -252,8 +253,10 @@ static inline void ml_pool_begin_next_event(ml_pool *pool) {
 }
 
 /* A request can take one record for a new segment, one for a cut and one for a spent record. */
+#define ML_RECORDS_FOR_A_REQUEST 3
+
 static inline ml_status ml_pool_reserve_records(ml_pool *pool) {
-  return ml_records_reserve(&pool->records, 3);
+  return ml_records_reserve(&pool->records, ML_RECORDS_FOR_A_REQUEST);
 }
 
 #endif

@@ -23,6 +23,7 @@ typedef enum ml_record_state {
   ML_IN_FLIGHT, /* Freed, with fences still ahead. On the in-flight list. */
   ML_ORDERED,   /* Likewise, but only behind its own stream, which may reuse it at once. */
   ML_FINISHED,  /* Past its fences, and on the finished list until the policy retires it. */
+  ML_PRIVATE,   /* Free, but only to a private pool, which has it from the policy: see private.h. */
   ML_HOLE,      /* Addresses with no memory, in an expandable segment. Among its arena's holes. */
   ML_ADOPTED    /* A mapping: no segment, no neighbours. */
 } ml_record_state;
@@ -34,7 +35,7 @@ typedef struct ml_record {
   union {
     struct {
       ml_index left, right, parent;
-    } tree; /* While free or ordered. */
+    } tree; /* While free, ordered or private. */
     struct __attribute__((packed)) {
       uint64_t requested;
       uint32_t tag;
@@ -163,6 +164,11 @@ static inline bool ml_is_in_segment(const ml_record *block) {
 
 static inline bool ml_is_whole_segment(const ml_record *record) {
   return (record->before | record->after) == ML_NONE;
+}
+
+/* To the policy, or to a private pool. */
+static inline bool ml_is_unused(const ml_record *record) {
+  return record->state == ML_FREE || record->state == ML_PRIVATE;
 }
 
 static inline bool ml_is_in_flight(const ml_record *record) {

@@ -4,41 +4,6 @@
 
 #include "replay/replay.h"
 
-/* ---- Graphs ---- */
-
-/* A real job's snapshot shows no capture, but the number of a graph's own pool gives it away. */
-ml_status ml_track_find_graphs(const ml_track *track, uint32_t **ends) {
-  *ends = NULL;
-  if (track->pools.count <= 1) return ML_OK;
-  uint32_t *found = calloc(track->pools.count, sizeof *found);
-  if (!found) return ml_fail_no_host_memory();
-  bool is_capturing = false, has_any = false;
-  for (uint32_t event = 1; event <= track->ops.count; event++) {
-    const ml_op *op = &track->ops.items[event - 1];
-    is_capturing = ml_captures_after(is_capturing, op);
-    if (op->kind == ML_OP_RELEASE_POOL && found[op->pool]) found[op->pool] = event;
-    if (op->kind != ML_OP_ALLOC || !op->pool) continue;
-    if (!is_capturing && !track->pools.items[op->pool].first) continue;
-    found[op->pool] = ML_NEVER;
-    has_any = true;
-  }
-  if (has_any)
-    *ends = found;
-  else
-    free(found);
-  return ML_OK;
-}
-
-static ml_status mark_graphs(const ml_track *track, ml_foreseen_block *blocks, bool *has_any) {
-  uint32_t *ends;
-  ML_TRY(ml_track_find_graphs(track, &ends));
-  *has_any = ends != NULL;
-  for (uint32_t i = 0; ends && i < track->block_count; i++)
-    blocks[i].graph_end = ends[blocks[i].private_pool];
-  free(ends);
-  return ML_OK;
-}
-
 /* ---- Lifetimes, by the rules of play.c and pool/inflight.c ---- */
 
 /* A stream's use of a block. It is on the block's list until the free, and then on the stream's.
@@ -161,6 +126,26 @@ static ml_status follow(seer *self, const ml_track *track) {
   return ML_OK;
 }
 
+static ml_status foresee_pools(const ml_track *track, const ml_foreseen_block *blocks,
+                               ml_foreseen_pool **result) {
+  if (track->pools.count <= 1) return ML_OK;
+  ml_foreseen_pool *pools = *result = calloc(track->pools.count, sizeof *pools);
+  if (!pools) return ml_fail_no_host_memory();
+  for (size_t i = 0; i < track->pools.count; i++)
+    pools[i] = (ml_foreseen_pool){ML_NEVER, ML_NEVER, track->pools.items[i].use_on_oom};
+  for (uint32_t event = 1; event <= track->ops.count; event++) {
+    const ml_op *op = &track->ops.items[event - 1];
+    if (op->kind != ML_OP_ALLOC && op->kind != ML_OP_RELEASE_POOL) continue;
+    pools[op->pool].freed = pools[op->pool].finished = op->kind == ML_OP_ALLOC ? ML_NEVER : event;
+  }
+  for (const ml_foreseen_block *block = blocks; block < blocks + track->block_count; block++) {
+    ml_foreseen_pool *own = &pools[block->private_pool];
+    own->freed = (uint32_t)ml_max(own->freed, block->freed);
+    own->finished = (uint32_t)ml_max(own->finished, block->finished);
+  }
+  return ML_OK;
+}
+
 ml_status ml_track_foresee(const ml_track *track, ml_foresight *foresight) {
   size_t count = track->block_count;
   for (size_t i = 0; i < track->ops.count; i++)
@@ -170,15 +155,15 @@ ml_status ml_track_foresee(const ml_track *track, ml_foresight *foresight) {
                .streams = calloc(track->streams.count, sizeof *self.streams)};
   ml_status status =
       self.blocks && self.states && self.streams ? follow(&self, track) : ml_fail_no_host_memory();
-  bool has_graphs;
-  if (status == ML_OK) status = mark_graphs(track, self.blocks, &has_graphs);
+  ml_foreseen_pool *pools = NULL;
+  if (status == ML_OK) status = foresee_pools(track, self.blocks, &pools);
   if (status == ML_OK)
     *foresight = (ml_foresight){.blocks = self.blocks,
                                 .count = (uint32_t)count,
                                 .older_count = (uint32_t)track->older_blocks.count,
                                 .failed_count = (uint32_t)(count - track->block_count),
                                 .last_event = (uint32_t)track->ops.count,
-                                .has_graphs = has_graphs};
+                                .pools = pools};
   else
     free(self.blocks);
   free(self.states);

@@ -16,11 +16,7 @@ typedef struct ml_replay_foresight {
 /* Their owner is an ml_replay. */
 extern const ml_foresight_ops ml_replay_foresight_ops;
 
-/* For each private pool, the `graph_end` of its blocks. Null if no graph has a block, and else the
- * caller's to free. */
-ml_status ml_track_find_graphs(const ml_track *track, uint32_t **ends);
-
-/* The blocks are the caller's to free. */
+/* The blocks and the pools are the caller's to free. */
 ml_status ml_track_foresee(const ml_track *track, ml_foresight *foresight);
 
 #endif

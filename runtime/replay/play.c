@@ -104,18 +104,20 @@ static void synchronize(const ml_replay *self, const ml_op *op) {
     ml_graph_retire_used_by(self->pool, op->stream);
 }
 
-/* A policy with no private pools captures nothing, and takes a graph's work for any other. A
+/* A policy that plans private pools captures nothing, and takes a graph's work for any other. A
  * snapshot may not show the flush before a capture, but only the frees that it completed. */
 static ml_status begin_graph(const ml_replay *self, const ml_op *op) {
-  if (!self->pool->policy->has_private_pools) return ML_OK;
+  if (self->pool->policy->plans_private_pools) return ML_OK;
   if (self->track->stand_in_streams > 0) ml_inflight_retire(self->pool);
   return ml_pool_begin_graph(self->pool, op->stream);
 }
 
 static ml_status queue_work(const ml_replay *self, const ml_op *op) {
-  queue_of(self, op)->launched = self->device.ticket;
   if (op->kind == ML_OP_JOIN)
-    return ml_graph_join(self->pool, op->stream, op->awaited.stream, op->awaited.steps_back);
+    ML_TRY(ml_graph_join(self->pool, op->stream, op->awaited.stream, op->awaited.steps_back));
+  /* Captured work does not run. A wait is for work outside the graph. */
+  if (op->kind == ML_OP_WAIT || !ml_graph_has_stream(self->pool, op->stream))
+    queue_of(self, op)->launched = self->device.ticket;
   return op->kind == ML_OP_LAUNCH ? ml_graph_launch(self->pool, op->stream) : ML_OK;
 }
 
@@ -153,7 +155,7 @@ ML_SELDOM static ml_status play_other(ml_replay *self, const ml_op *op, ml_step 
   case ML_OP_TRACK_FREE: count_tracked(&self->summary, op); break;
   case ML_OP_RELEASE_POOL:
     if (op->pool && self->pool->policy->has_private_pools)
-      ml_pool_release_private(self->pool, op->pool);
+      return ml_pool_release_private(self->pool, op->pool);
     break;
   default: break;
   }

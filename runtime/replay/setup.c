@@ -167,17 +167,6 @@ ml_status ml_replay_check_steps(const ml_replay *self) {
       self->trace->symbols->max_expansion);
 }
 
-static ml_status warn_of_graphs(ml_replay *self, const ml_policy *policy) {
-  if (policy->has_private_pools || policy->plans_graphs) return ML_OK;
-  uint32_t *ends;
-  ML_TRY(ml_track_find_graphs(self->track, &ends));
-  if (!ends) return ML_OK;
-  free(ends);
-  return warn(self, policy->name,
-              " gives a CUDA graph's freed blocks to other requests, though the graph uses them at "
-              "each launch, so it may seem to need less than it would");
-}
-
 static ml_status create_pool(ml_replay *self, const ml_policy *policy,
                              const ml_replay_options *options) {
   const ml_track *track = self->track;
@@ -197,7 +186,7 @@ static ml_status create_pool(ml_replay *self, const ml_policy *policy,
   self->pool->most_steps = most_steps(self);
   uint16_t number;
   for (size_t i = 1; i < track->streams.count; i++) ML_TRY(ml_pool_add_stream(self->pool, &number));
-  for (size_t i = 1; i < track->pools.count && policy->has_private_pools; i++) {
+  for (size_t i = 1; i < track->pools.count && !policy->plans_private_pools; i++) {
     ml_private_pool_options kind = {track->pools.items[i].no_split,
                                     track->pools.items[i].use_on_oom};
     ML_TRY(ml_pool_add_private(self->pool, kind, &number));
@@ -206,7 +195,7 @@ static ml_status create_pool(ml_replay *self, const ml_policy *policy,
   const char *warning;
   for (size_t i = 0; policy->warn && (warning = policy->warn(self->pool, i)); i++)
     ML_TRY(warn(self, "", warning));
-  return warn_of_graphs(self, policy);
+  return ML_OK;
 }
 
 static ml_status prepare(ml_replay *self, ml_replay_options options) {
@@ -272,6 +261,7 @@ void ml_replay_destroy(ml_replay *replay) {
   free(replay->blocks);
   free(replay->tags);
   free(replay->foresight.all.blocks);
+  free(replay->foresight.all.pools);
   free(replay->foresight.scopes.items);
   free(replay);
 }

@@ -15,7 +15,8 @@ typedef struct ml_recorded_stream {
   ML_ARRAY(pending_free) frees;
   size_t first_free;
   uint64_t idle_at;
-  bool is_busy; /* As far as the trace has said. */
+  bool is_busy;           /* As far as the trace has said. */
+  bool has_captured_work; /* Which keeps it busy under a policy that captures nothing. */
 } recorded_stream;
 
 static uint64_t clock_of(const ml_device_recorder *self) {
@@ -178,7 +179,7 @@ ml_status ml_recorder_write_request(ml_device_recorder *self, const ml_device_st
 
 static ml_status settle(ml_device_recorder *self, const ml_device_state *state, uint16_t number) {
   recorded_stream *stream = &self->streams.items[number];
-  stream->is_busy = false;
+  stream->is_busy = stream->has_captured_work = false;
   stream->first_free = stream->frees.count;
   return ml_recorder_write_op(
       self, state, (ml_op){.kind = ML_OP_SYNCHRONIZE, .block = ML_NO_BLOCK, .stream = number});
@@ -228,9 +229,9 @@ ml_status ml_recorder_write_free(ml_device_recorder *self, const ml_device_state
   ML_TRY(keep_pace(self, pool));
   ML_TRY(describe(self, pool, index, ML_OP_FREE, &op));
   bool is_busy = pool->backend->ops->is_busy(queue_of(state, op.stream));
-  if (is_busy && !self->streams.items[op.stream].is_busy)
-    ML_TRY(ml_recorder_write_work(self, state, op.stream));
-  if (!is_busy && self->streams.items[op.stream].is_busy && !ml_is_capturing(pool))
+  const recorded_stream *said = &self->streams.items[op.stream];
+  if (is_busy && !said->is_busy) ML_TRY(ml_recorder_write_work(self, state, op.stream));
+  if (!is_busy && (said->is_busy || (said->has_captured_work && !ml_is_capturing(pool))))
     ML_TRY(settle(self, state, op.stream));
 
   if (is_busy) ML_TRY(note_free_behind(self, state, op.stream, op.block));
@@ -297,8 +298,8 @@ ml_status ml_recorder_write_captured(ml_device_recorder *self, const ml_device_s
   op.awaited.stream = step.awaited;
   op.awaited.steps_back = step.steps_back;
   ML_TRY(ml_recorder_write_op(self, state, op));
-  /* So it is under a policy that replays the graph's work as any other. */
-  self->streams.items[step.stream].is_busy |= op.kind == ML_OP_LAUNCH || op.kind == ML_OP_JOIN;
+  self->streams.items[step.stream].has_captured_work |=
+      op.kind == ML_OP_LAUNCH || op.kind == ML_OP_JOIN;
   return ML_OK;
 }
 

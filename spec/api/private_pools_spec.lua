@@ -1,5 +1,4 @@
 local api = require "spec.support.api"
-local ml = require "memlab"
 
 local MiB = api.MiB
 
@@ -110,14 +109,5 @@ api.each_backend("pytorch", function(title, open)
       gpu:close()
       assert.is_true(pool:is_released())
     end)
-  end)
-end)
-
-describe("a private pool", function()
-  it("is refused by the other policies", function()
-    for _, policy in ipairs { "caching", "direct", "rmm-pool" } do
-      local gpu = ml.device { policy = policy }
-      api.fails("private pools", gpu.private_pool, gpu)
-    end
   end)
 end)

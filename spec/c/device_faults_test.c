@@ -124,8 +124,6 @@ TEST_ON(EVERY_BACKEND, expandable_segments_and_private_pools) {
 }
 
 static void capture_graph(ml_device_config config) {
-  config.policy = "pytorch";
-  config.options = "graph_capture_record_stream_reuse:True";
   ml_device device = open_prop(0, config);
   ml_stream own = ml_default_stream(device), side = add_stream(device);
   ml_private_pool pool;
@@ -147,7 +145,16 @@ static void capture_graph(ml_device_config config) {
   OBSERVE(released);
 }
 
-TEST_ON(EVERY_BACKEND, a_graphs_capture) { fail_each_turn(capture_graph, config); }
+TEST_ON(EVERY_BACKEND, a_graphs_capture) {
+  config.policy = "pytorch";
+  config.options = "graph_capture_record_stream_reuse:True";
+  fail_each_turn(capture_graph, config);
+}
+
+TEST_ON(EVERY_BACKEND, a_graph_that_borrows_from_its_policy) {
+  config.policy = "caching";
+  fail_each_turn(capture_graph, config);
+}
 
 static void use_pages(ml_device_config config) {
   ml_device device = open_prop(0, config);

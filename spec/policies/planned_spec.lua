@@ -164,17 +164,14 @@ describe("the planned policy", function()
       assert.equal(400, reserved(GRAPH .. next_graph:format(2)))
     end)
 
-    it("knows one by its pool's number, and takes other private pools for none", function()
+    it("takes any private pool for one, unless it lends", function()
       local ops = "a 1 200 0 pool=1\nf 1\na 2 100 0\n"
-      assert.same({ 300, 200 }, { reserved("pool 1 first=1\n" .. ops), reserved(ops) })
+      assert.same({ 300, 200 }, { reserved(ops), reserved("pool 1 use_on_oom\n" .. ops) })
     end)
 
-    it("fits in no less, where a policy that forgets it is warned of", function()
+    it("fits in no less", function()
       local job = folder:write("job", GRAPH .. "a 3 100 0\n")
       assert.equal(300, ml.fit(job, { policy = "planned" }).min_capacity_bytes)
-      assert.same({}, ml.replay(job, { policy = "planned" }).warnings)
-      assert.same({}, ml.replay(job, { policy = "pytorch" }).warnings)
-      api.contains(ml.replay(job, { policy = "bfc" }).warnings[1], "bfc gives a CUDA graph's")
     end)
   end)
 

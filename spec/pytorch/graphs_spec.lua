@@ -107,11 +107,6 @@ describe("gpu:graph", function()
     gpu:check()
   end)
 
-  it("needs the pytorch policy", function()
-    local gpu = ml.device { backend = "sim", policy = "caching" }
-    api.contains(api.error_of(gpu.graph, gpu, nothing), "graph: ", "pytorch has")
-  end)
-
   it("belongs to its streams, whichever task uses them", function()
     local gpu = card()
     local task = ml.spawn(function()

@@ -14,9 +14,9 @@ local function enter(gpu, options)
   return gpu:begin_graph(options)
 end
 
----Under the pytorch policy, calls `fn()` as `torch.cuda.graph` runs its body: it synchronizes,
----releases the cache, and captures. Returns the graph's share of its private pool, and then what
----`fn` returns. Releasing that is deleting the graph, as an error in `fn` does.
+---Calls `fn()` as `torch.cuda.graph` runs its body: it synchronizes, releases the cache, and
+---captures. Returns the graph's share of its private pool, and then what `fn` returns.
+---Releasing that is deleting the graph, as an error in `fn` does.
 ---@param fn fun(): ...: any
 ---@param options memlab.GraphOptions?
 ---@return memlab.PrivatePool

@@ -38,12 +38,9 @@ ml_status ml_shrink_plan_add_free(ml_shrink_plan *plan, ml_op request) {
   return ml_shrink_plan_add(plan, request);
 }
 
-ml_op ml_action_of_request(const ml_op *op, bool has_private_pools) {
+ml_op ml_action_of_request(const ml_op *op) {
   if (ml_is_for_mapping(op)) return (ml_op){.kind = ML_OP_ADOPT, .size = op->size};
-  return (ml_op){.kind = ML_OP_ALLOC,
-                 .size = op->size,
-                 .stream = op->stream,
-                 .pool = has_private_pools ? op->pool : 0};
+  return (ml_op){.kind = ML_OP_ALLOC, .size = op->size, .stream = op->stream, .pool = op->pool};
 }
 
 ml_status ml_shrink_plan_add_all(ml_shrink_plan *plan, const ml_shrink_plan *more) {
@@ -98,7 +95,7 @@ static ml_status load(ml_evaluator *evaluator, const ml_shrink_plan *plan) {
 ml_failure_state ml_failure_state_of(const ml_replay *replay, const ml_outcome *failure) {
   const ml_pool *pool = replay->pool;
   uint64_t usable = ml_replay_summary_of(replay).usable_bytes;
-  ml_op request = ml_action_of_request(failure->op, pool->policy->has_private_pools);
+  ml_op request = ml_action_of_request(failure->op);
   ml_asker asker = {request.size, request.stream, request.pool, failure->had_blocks_in_flight};
   ml_failure_state state = {.request = request,
                             .asker = asker,

@@ -16,7 +16,7 @@ ml_status ml_shrink_plan_add_all(ml_shrink_plan *plan, const ml_shrink_plan *mor
 ml_status ml_shrink_plan_add_free(ml_shrink_plan *plan, ml_op request);
 
 /* The request that a recorded op made, whether or not it failed. */
-ml_op ml_action_of_request(const ml_op *op, bool has_private_pools);
+ml_op ml_action_of_request(const ml_op *op);
 
 /* Both leave it empty, and the first keeps its storage. */
 void ml_shrink_plan_clear(ml_shrink_plan *plan);

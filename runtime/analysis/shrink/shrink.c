@@ -26,7 +26,7 @@ typedef struct original_run {
 /* A request that failed only in the recording is freed at once, as in a replay. */
 static ml_status note_request(original_run *self, const ml_op *op) {
   if (op->size == 0) return ML_OK;
-  ml_op request = ml_action_of_request(op, self->replay->pool->policy->has_private_pools);
+  ml_op request = ml_action_of_request(op);
   request.block = self->history.block_count;
   ML_TRY(ml_shrink_plan_add(&self->history, request));
   if (op->kind == ML_OP_FAILED_ALLOC) return ml_shrink_plan_add_free(&self->history, request);
@@ -47,12 +47,8 @@ static ml_status note(original_run *self, const ml_op *op) {
     action.block = self->numbers[op->block] - 1;
     break;
   case ML_OP_RELEASE_POOL:
-    if (!op->pool || !policy->has_private_pools) return ML_OK;
+    if (!op->pool) return ML_OK;
     action.pool = op->pool;
-    break;
-  case ML_OP_BEGIN_GRAPH:
-  case ML_OP_END_GRAPH:
-    if (!policy->has_private_pools) return ML_OK;
     break;
   case ML_OP_JOIN:
     if (self->history.is_capturing) {
@@ -66,6 +62,8 @@ static ml_status note(original_run *self, const ml_op *op) {
     if (!policy->shares_between_streams && !self->history.is_capturing) return ML_OK;
     action.kind = ML_OP_LAUNCH;
     break;
+  case ML_OP_BEGIN_GRAPH:
+  case ML_OP_END_GRAPH:
   case ML_OP_SYNCHRONIZE:
   case ML_OP_EMPTY_CACHE: break;
   default: return ML_OK;

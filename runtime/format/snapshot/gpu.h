@@ -23,7 +23,8 @@ typedef struct ml_annotation {
   size_t position; /* In the file's order, which decides ties. */
   uint32_t name;
   bool is_start;
-  bool is_of_graph; /* Only memlab writes those. */
+  bool is_of_graph; /* Only memlab writes this and the next. */
+  uint16_t released_pool;
 } ml_annotation;
 
 typedef struct ml_gpu {

@@ -48,7 +48,7 @@ static ml_status note_scope(ml_gpu_writer *gpu, const ml_op *op, ml_word stage) 
   bool is_start = stage == WORD_START || stage == WORD_BEGIN_GRAPH;
   uint64_t time_us = tick(gpu, is_start ? gpu->after_events_us : 0);
   if (!is_start) gpu->after_ends_us = time_us + 1;
-  return ml_array_append(&gpu->scopes, (ml_scope_edge){time_us, op->label, stage});
+  return ml_array_append(&gpu->scopes, (ml_scope_edge){time_us, op->label, stage, op->pool});
 }
 
 /* An ordinary request that a use_on_oom pool met. */
@@ -203,6 +203,7 @@ static ml_status write_op(ml_gpu_writer *gpu, const ml_op *op) {
   case ML_OP_BEGIN_SCOPE: return note_scope(gpu, op, WORD_START);
   case ML_OP_END_SCOPE: return note_scope(gpu, op, WORD_END);
   case ML_OP_BEGIN_GRAPH: return note_scope(gpu, op, WORD_BEGIN_GRAPH);
+  case ML_OP_RELEASE_POOL: return op->pool ? note_scope(gpu, op, WORD_RELEASE_POOL) : ML_OK;
   case ML_OP_SEGMENT_ALLOC:
   case ML_OP_SEGMENT_MAP: return write_growth(gpu, op);
   case ML_OP_SEGMENT_FREE:
@@ -223,7 +224,8 @@ static ml_status start(ml_gpu_writer *gpu) {
   gpu->has_times = track->has_times;
   for (size_t i = 0; i < track->ops.count; i++)
     gpu->has_times |= track->ops.items[i].kind == ML_OP_BEGIN_SCOPE ||
-                      track->ops.items[i].kind == ML_OP_BEGIN_GRAPH;
+                      track->ops.items[i].kind == ML_OP_BEGIN_GRAPH ||
+                      track->ops.items[i].kind == ML_OP_RELEASE_POOL;
 
   for (size_t i = 0; i < track->older_segments.count; i++)
     ML_TRY(ml_ranges_add(&gpu->segments, (ml_range){.segment = track->older_segments.items[i]}));

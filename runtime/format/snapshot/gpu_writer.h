@@ -12,6 +12,7 @@ typedef struct ml_scope_edge {
   uint64_t time_us;
   uint32_t name;
   ml_word stage;
+  uint16_t pool; /* That is released. */
 } ml_scope_edge;
 
 /* Give it a `pickler`, a `track` and a `device` to start. */

@@ -82,8 +82,17 @@ static void learn_graphs_stream(builder *build, const ml_op *request) {
   build->streamless_graph = 0;
 }
 
+/* The pool has the document's number. */
+static ml_status release_pool(builder *build, uint16_t pool) {
+  ML_TRY(ml_gpu_number_pool(build->gpu, &pool));
+  if (ml_map_get(&build->released_pools, pool) != ML_MAP_NONE) return ML_OK;
+  ML_TRY(ml_map_put(&build->released_pools, pool, 0));
+  return append(build, (ml_op){.kind = ML_OP_RELEASE_POOL, .block = ML_NO_BLOCK, .pool = pool});
+}
+
 ML_SELDOM static ml_status apply(builder *build, const ml_annotation *annotation) {
   set_time(build, annotation->time_us);
+  if (annotation->released_pool) return release_pool(build, annotation->released_pool);
   if (annotation->is_of_graph) return mark_graph(build, annotation->is_start);
   if (annotation->is_start) return begin_scope(build, annotation->name);
   uint32_t count = count_open(build, annotation->name);
@@ -279,14 +288,9 @@ static ml_status release_pools(builder *build, size_t position) {
   size_t end = position;
   while (ml_action_is_in_traffic(ml_action_at(build->gpu, end))) end++;
   build->end_of_traffic = end;
-  for (; position < end; position++) {
-    if (!shows_released_pool(build->gpu, position, end)) continue;
-    uint16_t pool = build->gpu->hindsight[position];
-    ML_TRY(ml_gpu_number_pool(build->gpu, &pool));
-    if (ml_map_get(&build->released_pools, pool) != ML_MAP_NONE) continue;
-    ML_TRY(ml_map_put(&build->released_pools, pool, 0));
-    ML_TRY(append(build, (ml_op){.kind = ML_OP_RELEASE_POOL, .block = ML_NO_BLOCK, .pool = pool}));
-  }
+  for (; position < end; position++)
+    if (shows_released_pool(build->gpu, position, end))
+      ML_TRY(release_pool(build, build->gpu->hindsight[position]));
   return ML_OK;
 }
 

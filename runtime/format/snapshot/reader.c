@@ -120,8 +120,10 @@ static ml_status read_annotation(ml_gpu *gpus, const ml_fields *fields) {
       .is_of_graph = begins_graph || ml_fields_say(fields, WORD_stage, WORD_END_GRAPH)};
   ML_TRY(ml_fields_time(fields, &annotation.time_us));
   ML_TRY(ml_fields_text(fields, WORD_name, &annotation.name));
-  bool has_stage =
-      annotation.is_start || annotation.is_of_graph || ml_fields_say(fields, WORD_stage, WORD_END);
+  if (ml_fields_say(fields, WORD_stage, WORD_RELEASE_POOL))
+    ML_TRY(ml_fields_pool(fields, WORD_pool_id, &annotation.released_pool));
+  bool has_stage = annotation.is_start || annotation.is_of_graph || annotation.released_pool ||
+                   ml_fields_say(fields, WORD_stage, WORD_END);
   if (!has_stage || annotation.time_us == ML_NO_TIME) return ML_OK;
   return ml_array_append(&gpu->annotations, annotation);
 }

@@ -105,8 +105,10 @@ static ml_status undo_alloc(rewinder *rewind, size_t position) {
     if (!range) return ml_fail(ML_CORRUPT, "no segment has that address then");
     if (event->size > room_for(&held->block, &range->segment))
       return ml_fail(ML_CORRUPT, "its %" PRIu64 " bytes do not fit there", event->size);
-    bool is_borrowed = gpu->document->tells_of_pools && event->pool == 0;
-    gpu->hindsight[position] = is_borrowed ? 0 : range->segment.pool;
+    /* A private pool may lend a block, and under another policy than PyTorch's it borrows them. */
+    bool is_lent = gpu->document->tells_of_pools && event->pool == 0;
+    bool is_borrowed = !range->segment.pool && event->pool != ML_NO_POOL;
+    gpu->hindsight[position] = is_lent || is_borrowed ? event->pool : range->segment.pool;
   } else {
     gpu->hindsight[position] = held->block.pool;
   }

@@ -28,7 +28,7 @@
   X(alloc) X(free_requested) X(free_completed) X(segment_alloc) X(segment_free) X(segment_map)     \
   X(segment_unmap) X(oom) X(snapshot) X(annotate)                                                  \
   X(active_allocated) X(active_pending_free) X(active_awaiting_free) X(inactive)                   \
-  X(small) X(large) X(START) X(END) X(BEGIN_GRAPH) X(END_GRAPH)                                    \
+  X(small) X(large) X(START) X(END) X(BEGIN_GRAPH) X(END_GRAPH) X(RELEASE_POOL)                    \
   X(allocated_size) X(active_size)
 /* clang-format on */
 

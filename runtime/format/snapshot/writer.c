@@ -75,6 +75,7 @@ static ml_status put_annotations(writer *write) {
       ML_TRY(ml_put_text(pickler, WORD_name, scope.name));
       ml_put_number(pickler, WORD_device, each->device);
       ml_put_number(pickler, WORD_time_us, scope.time_us);
+      if (scope.stage == WORD_RELEASE_POOL) ml_gpu_put_pool(each, WORD_pool_id, scope.pool);
       ml_pickler_end_dict(pickler);
     }
   }

@@ -1,9 +1,10 @@
-/* Capturing a CUDA graph, as PyTorch's allocator sees it. Only the pytorch policy can.
+/* Capturing a CUDA graph, as PyTorch's allocator sees it.
  *
  * A capture begins on one stream, and takes in each stream that waits for an event of one that it
  * has. Their requests go to the graph's private pool. Their launches, copies and waits take no time
- * and move no data, and they cannot be synchronized or queried. Until the capture ends, no request
- * releases the cache to retry, and a freed block that other streams use stays in flight. */
+ * and move no data, and they cannot be synchronized or queried. Until the capture ends, a freed
+ * block that other streams use stays in flight, and the pytorch policy releases no cache to retry.
+ */
 #ifndef MEMLAB_GRAPH_H
 #define MEMLAB_GRAPH_H
 

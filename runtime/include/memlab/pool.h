@@ -10,8 +10,8 @@
 ML_BEGIN_DECLS
 
 /* A part of the pool that shares no block with the rest, as CUDA graphs and torch.cuda.MemPool use.
- * A request in one never releases the cache, and its own is never released while it is in use. Only
- * the pytorch policy has them. */
+ * Its cache is never released while it is in use. Under the pytorch policy it has segments of its
+ * own. Under any other it takes blocks from the policy, and keeps them. */
 typedef uint64_t ml_private_pool;
 #define ML_MAX_PRIVATE_POOLS 65535 /* per device */
 

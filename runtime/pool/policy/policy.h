@@ -65,9 +65,9 @@ struct ml_policy {
    * does not search those blocks. */
   bool flushes;
 
-  bool has_private_pools;
-  bool needs_foresight; /* So no device can have it. */
-  bool plans_graphs;    /* It keeps their blocks apart, with no private pools. */
+  bool has_private_pools;   /* Of its own. Otherwise it gets those of pool/private.h. */
+  bool needs_foresight;     /* So no device can have it. */
+  bool plans_private_pools; /* It keeps them apart by foresight, so a replay makes none. */
 
   ml_status (*configure)(void *state, const char *options); /* Without it, it has no options. */
   ml_status (*vet_recorded)(const void *state); /* Refuses options that only a user may give. */
@@ -102,9 +102,6 @@ const char *ml_replay_policy_name(size_t index);
 
 /* A null name gives the default. */
 ml_status ml_find_policy(const char *name, const ml_policy **policy);
-
-/* Fails, naming a policy that has them. */
-ml_status ml_refuse_private_pools(const ml_policy *policy);
 
 /* Or fails, naming the policy that keeps them and the pool's `user`. */
 ml_status ml_give_torch_stats(const ml_pool *pool, const char *user, ml_torch_stats *result,

@@ -79,14 +79,6 @@ void ml_policy_destroy_state(const ml_policy *policy, void *state) {
   free(state);
 }
 
-ml_status ml_refuse_private_pools(const ml_policy *policy) {
-  const char *other = "none";
-  for (size_t i = ML_COUNT_OF(policies); i-- > 0;)
-    if (policies[i]->has_private_pools) other = policies[i]->name;
-  return ml_fail(ML_NOT_SUPPORTED, "the %s policy has no private pools; %s has", policy->name,
-                 other);
-}
-
 ml_status ml_give_torch_stats(const ml_pool *pool, const char *user, ml_torch_stats *result,
                               size_t size) {
   if (!pool->policy->torch_stats)

@@ -287,7 +287,7 @@ function Device:record_stream(block, stream) end
 ---@return integer
 function Device:release_cached_memory() end
 
----Under the pytorch policy, a pool that shares no block with the rest, as CUDA graphs use.
+---A pool that shares no block with the rest, as CUDA graphs use.
 ---@param options { no_split: boolean?, use_on_oom: boolean? }?
 ---@return memlab.PrivatePool
 function Device:private_pool(options) end

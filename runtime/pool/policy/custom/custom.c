@@ -12,6 +12,7 @@
 #include "pool/cache.h"
 #include "pool/inflight.h"
 #include "pool/policy/custom/placer.h"
+#include "pool/private.h"
 
 enum { RECORDS_FOR_A_CLAIM = 3 }; /* One for each side of the block, and one if its own is spent. */
 
@@ -272,7 +273,8 @@ static ml_status refuse_overlap(const ml_placer *self, const ml_placer_segment *
                                 uint64_t offset) {
   ml_index other = first_in_use(self->pool, segment->number, segment->address + offset);
   ml_extent taken = extent_of(self, other);
-  bool is_live = ml_pool_record(self->pool, other)->state == ML_LIVE;
+  const ml_record *record = ml_pool_record(self->pool, other);
+  bool is_live = record->state == ML_LIVE || ml_is_private_arena(record->arena);
   return ml_fail(ML_INVALID_ARGUMENT,
                  "it overlaps the %s block of %" PRIu64 " bytes at offset %" PRIu64,
                  is_live ? "live" : "in-flight", taken.size, taken.offset);
@@ -387,7 +389,8 @@ static ml_status check(const ml_pool *pool) {
     const ml_record *block = ml_pool_record(pool, index);
     if (block->state == ML_SPARE || block->state == ML_ADOPTED) continue;
     const ml_placer_segment *segment = ml_placer_segment_at(self, block->rank);
-    ML_INVARIANT(segment && segment->number == block->rank && segment->arena == block->arena);
+    ML_INVARIANT(segment && segment->number == block->rank);
+    ML_INVARIANT(segment->arena == ml_placed_arena(pool, block));
     ML_INVARIANT(block->before || block->address == segment->address);
     ML_INVARIANT(block->after || block->address + block->size == segment->address + segment->size);
     free_blocks += block->state == ML_FREE;

@@ -86,6 +86,10 @@ static ml_status find_lifetime(const ml_placer *self, uint64_t number, ml_lifeti
                            public_event(self->hooks->per_stream ? block->ordered : block->finished),
                        .stream = block->stream,
                        .is_adopted = block->is_mapping};
+  if (block->private_pool) { /* The policy gets it back only from that pool. */
+    found.freed = public_event(foresight->pools[block->private_pool].freed);
+    found.reusable = public_event(foresight->pools[block->private_pool].finished);
+  }
   return ml_give_sized(result, size, &found, sizeof found);
 }
 

@@ -7,7 +7,7 @@
 #include "memlab/units.h"
 #include "pool/cache.h"
 #include "pool/inflight.h"
-#include "pool/policy/planned/graphs.h"
+#include "pool/policy/planned/private_pools.h"
 #include "pool/policy/policy.h"
 
 #define DEFAULT_BUDGET UINT64_C(500000000) /* A second or two. */
@@ -20,7 +20,7 @@ enum { ARENA, RECORDS_FOR_A_REQUEST = 4 }; /* A segment, two cuts and a spent re
 typedef struct planned {
   uint64_t budget, alignment;
   ml_layout layout;
-  bool has_graphs;
+  bool has_private_pools;
   char warning[256];
 
   uint64_t base;      /* The segment's address, or 0 while there is none. */
@@ -78,8 +78,8 @@ static ml_status start(ml_pool *pool) {
   const ml_foresight *foresight;
   ML_TRY(pool->foresight->foresee(pool->owner, &foresight));
   ml_plan_goal goal = {ml_min(ml_cache_headroom(pool), ML_MAX_CAPACITY), self->budget};
-  self->has_graphs = foresight->has_graphs;
-  ML_TRY(ml_lay_out_with_graphs(foresight, goal, self->alignment, &self->layout));
+  self->has_private_pools = foresight->pools != NULL;
+  ML_TRY(ml_lay_out_with_pools(foresight, goal, self->alignment, &self->layout));
   const ml_plan *plan = &self->layout.plan;
   pool->has_shown_headroom =
       !self->layout.is_complete || plan->is_for_capacity || plan->height > goal.capacity;
@@ -183,7 +183,7 @@ static uint64_t size_of(const planned *self, const ml_request *request) {
 }
 
 /* A block's place is taken, or beyond the segment, only if the plan does not fit. The best fit then
- * stands in, so that the first failure is one that no free range could have met. But a graph
+ * stands in, so that the first failure is one that no free range could have met. But a private pool
  * may still need what seems free. */
 static ml_status place_now(ml_pool *pool, const ml_request *request, ml_index *block) {
   const planned *self = pool->policy_state;
@@ -192,7 +192,7 @@ static ml_status place_now(ml_pool *pool, const ml_request *request, ml_index *b
   vacancy found =
       self->offset == ML_UNPLANNED ? TAKEN : look_at(pool, address, size, request->stream, &first);
   if (found == TAKEN) {
-    if (self->has_graphs) return ML_OUT_OF_MEMORY;
+    if (self->has_private_pools) return ML_OUT_OF_MEMORY;
     first = ml_cache_best_fit(pool, ARENA, size);
     address = ml_pool_record(pool, first)->address;
   }
@@ -236,7 +236,7 @@ const ml_policy ml_planned_policy = {
     .name = "planned",
     .state_size = sizeof(planned),
     .needs_foresight = true,
-    .plans_graphs = true,
+    .plans_private_pools = true,
     .shares_between_streams = true,
     .retires_lazily = true,
     .configure = configure,

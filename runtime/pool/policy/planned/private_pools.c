@@ -1,11 +1,11 @@
-#include "pool/policy/planned/graphs.h"
+#include "pool/policy/planned/private_pools.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/array.h"
 
-/* A block of a graph's pool. */
+/* A block of a private pool. */
 typedef struct member {
   uint64_t offset; /* In that pool. */
   uint32_t block;
@@ -13,13 +13,13 @@ typedef struct member {
   uint16_t pool;
 } member;
 
-typedef struct graph_job {
+typedef struct pooled_job {
   ml_foresight outer; /* With blocks of its own. */
   ml_plan_goal goal;
   uint64_t alignment;
   ML_ARRAY(member) members;       /* By pool, and then in order. */
   uint64_t highest_bound, excess; /* Of the pools' plans: how far they are above those in all. */
-} graph_job;
+} pooled_job;
 
 static int by_pool(const void *a, const void *b) {
   const member *one = a, *other = b;
@@ -27,10 +27,10 @@ static int by_pool(const void *a, const void *b) {
                                   : ml_compare(one->block, other->block);
 }
 
-static ml_status list_members(graph_job *self) {
+static ml_status list_members(pooled_job *self) {
   for (uint32_t i = 0; i < self->outer.count - self->outer.failed_count; i++) {
     const ml_foreseen_block *block = &self->outer.blocks[i];
-    if (block->graph_end && block->bytes > 0)
+    if (block->private_pool && !self->outer.pools[block->private_pool].lends && block->bytes > 0)
       ML_TRY(ml_array_append(&self->members, (member){.block = i, .pool = block->private_pool}));
   }
   if (self->members.count > 0)
@@ -38,25 +38,23 @@ static ml_status list_members(graph_job *self) {
   return ML_OK;
 }
 
-static void merge(graph_job *self, member *members, uint32_t count, const ml_plan *plan) {
+static void merge(pooled_job *self, member *members, uint32_t count, const ml_plan *plan) {
   ml_foreseen_block *whole = &self->outer.blocks[members->block];
-  uint32_t freed = whole->graph_end, finished = whole->graph_end;
+  const ml_foreseen_pool *pool = &self->outer.pools[members->pool];
   for (uint32_t i = 0; i < count; i++) {
     ml_foreseen_block *block = &self->outer.blocks[members[i].block];
     members[i].offset = plan->offsets[i];
     members[i].leader = members->block;
-    freed = (uint32_t)ml_max(freed, block->freed);
-    finished = (uint32_t)ml_max(finished, block->finished);
     block->bytes = 0;
   }
   whole->bytes = plan->height;
-  whole->freed = freed;
-  whole->ordered = whole->finished = finished;
+  whole->freed = pool->freed;
+  whole->ordered = whole->finished = pool->finished;
   self->highest_bound = ml_max(self->highest_bound, plan->bound);
   self->excess = ml_min(self->excess + plan->height - plan->bound, ML_HIGHEST_PLAN);
 }
 
-static ml_status plan_pool(graph_job *self, member *members, uint32_t count) {
+static ml_status plan_pool(pooled_job *self, member *members, uint32_t count) {
   ml_foresight inner = {
       .blocks = calloc(count, sizeof *inner.blocks), .count = count, .plans = self->outer.plans};
   if (!inner.blocks) return ml_fail_no_host_memory();
@@ -70,7 +68,7 @@ static ml_status plan_pool(graph_job *self, member *members, uint32_t count) {
   return status;
 }
 
-static ml_status lay_out(graph_job *self, ml_layout *layout) {
+static ml_status lay_out(pooled_job *self, ml_layout *layout) {
   ML_TRY(list_members(self));
   member *members = self->members.items;
   uint32_t count = (uint32_t)self->members.count;
@@ -90,11 +88,11 @@ static ml_status lay_out(graph_job *self, ml_layout *layout) {
   return ML_OK;
 }
 
-ml_status ml_lay_out_with_graphs(const ml_foresight *foresight, ml_plan_goal goal,
-                                 uint64_t alignment, ml_layout *layout) {
-  if (!foresight->has_graphs) return ml_lay_out(foresight, goal, alignment, layout);
+ml_status ml_lay_out_with_pools(const ml_foresight *foresight, ml_plan_goal goal,
+                                uint64_t alignment, ml_layout *layout) {
+  if (!foresight->pools) return ml_lay_out(foresight, goal, alignment, layout);
   *layout = (ml_layout){0};
-  graph_job self = {.outer = *foresight, .goal = goal, .alignment = alignment};
+  pooled_job self = {.outer = *foresight, .goal = goal, .alignment = alignment};
   size_t size = foresight->count * sizeof *foresight->blocks;
   self.outer.blocks = malloc(size);
   if (!self.outer.blocks) return ml_fail_no_host_memory();
