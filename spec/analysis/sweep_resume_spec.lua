@@ -154,6 +154,25 @@ describe("an interrupted sweep", function()
     assert.equal("5", ran)
   end)
 
+  it("keeps the row of a folder of ranks until a file in it changes, comes or goes", function()
+    for change, expected in pairs {
+      ["true"] = { "2", 2e8 },
+      ["echo 'a 1 900000000 0' >ranks/rank0.trace"] = { "1", 9e8 },
+      ["mkdir ranks/late; echo 'a 1 300000000 0' >ranks/late/rank2.trace"] = { "1", 3e8 },
+      ["rm ranks/rank1.trace"] = { "1", 1e8 },
+    } do
+      folder:run "rm -rf ranks"
+      folder:write("ranks/rank0.trace", "a 1 100000000 0\n")
+      folder:write("ranks/rank1.trace", "a 1 200000000 0\n")
+      folder:write("grid.yaml", "workloads: [ranks, work/a.lua]\nparams: { n: [1, 3] }")
+      run("", "KILL")
+      folder:run(change)
+      local result = run()
+      local peak = shell.decode(result.stdout).results[1].peak_requested_bytes
+      assert.same(expected, { result.stderr:match "resuming with (%d)", peak }, change)
+    end
+  end)
+
   it("runs again the rows of a policy whose file has changed", function()
     local policy = "return { place = function(pool) return pool:grow(%d), 0, 4 * 2 ^ 20 end }"
     folder:write("grid.yaml", folder:read "grid.yaml" .. "\npolicy: mine.lua")

@@ -76,6 +76,18 @@ for _, version in ipairs { "2.6", "2.11", "2.16" } do
       assert.equal(2 * WEIGHTS, answer.devices[1].tags.optimizer.bytes)
     end)
 
+    it("gives a sweep the same row whether it is captured or replayed", function()
+      local function options_of(list)
+        folder:write("grid.yaml", "workloads: [[python, job.py, '8']]\noptions: " .. list)
+        local line = "cp $P/two_layers.py job.py; memlab sweep grid.yaml --json --max-steps 1"
+        local rows = captures.answer(run(line, folder)).results
+        return rows[#rows].options
+      end
+      local expected = "max_split_size_mb:30,version:" .. version
+      assert.equal(expected, options_of "['max_split_size_mb:30']")
+      assert.equal(expected, options_of "['', 'max_split_size_mb:30']")
+    end)
+
     it("explains a failure, and saves it", function()
       local answer = capture("--capacity t4 -o job.pickle -- python $P/two_layers.py 500000", 1)
       assert.same({ false, "full" }, { answer.fits, answer.explanation.verdict })

@@ -10,7 +10,12 @@ describe("sweep --slurm", function()
     ["--sbatch '-p cpu'"] = "--sbatch is for a sweep with --slurm",
     ["--slurm --sbatch '-J \"open'"] = "--sbatch: a quote is not closed",
     ["--slurm --sbatch '-t 5 --array=0-3'"] = "--threads N gives the job N tasks",
-    ["--slurm --sbatch -W"] = "-W would keep memlab from following the job",
+    ["--slurm --sbatch '--arr 0-3'"] = "--arr cannot be given",
+    ["--slurm --sbatch -HW"] = "it would keep memlab from following the job",
+    ["--slurm --sbatch --quiet"] = "sbatch would not tell memlab the job's id",
+    ["--slurm --sbatch job.sh"] = "'job.sh' is no option",
+    ["--slurm --sbatch '-p cpu --time=5 job.sh'"] = "'job.sh' is no option",
+    ["--slurm --sbatch '--wait-all-nodes 1 --qos a -Aa -q Q -HJ x'"] = "--slurm needs sbatch",
   } do
     it(("refuses %s, and leaves nothing"):format(flags), function()
       local line = "PATH=/nowhere %s sweep grid.yaml %s; echo $?; ls"

@@ -128,6 +128,12 @@ capacities: [600MiB, 2GiB]
       assert.is_number(shell.decode(result.stdout).results[6].min_capacity_bytes)
     end)
 
+    it("for a search whose rows share a capture", function()
+      local grid = "workloads: [[luajit, %q]]\noptions: ['', 'expandable_segments:True']"
+      folder:write("grid.yaml", grid:format(captures.program))
+      assert_same_as_local "memlab sweep grid.yaml --json --metric min_capacity_bytes"
+    end)
+
     it("under any names", function()
       local odd = 'it\'s a "%j" $x \\ [*] \255'
       local moved = ("mkdir %s && cp *.lua %s && cp grid.yaml %s/%s && cd %s"):gsub(
@@ -163,17 +169,44 @@ capacities: [600MiB, 2GiB]
     assert.contains(assert_finishes(SWEEP .. "--slurm", "45").stderr, "resuming with 3 of 5 rows")
   end)
 
+  it("keeps the row of a folder of ranks when a task is killed", function()
+    folder:write("ranks/rank0.trace", FILES["job.trace"])
+    folder:write("grid.yaml", "workloads: [ranks, a.lua]\nparams: { n: [1, 4] }")
+    assert.equal(2, at_row_4("scancel $(cat held)").status)
+    assert.contains(run(SWEEP .. "--slurm").stderr, "1 row in 1 task")
+  end)
+
+  it("loses only the capture in progress of a cancelled task", function()
+    folder:write(
+      "job.sh",
+      ([[
+printf $1 >>log
+if [ $1 = "$HOLD" ]; then echo >held; sleep 60; fi
+exec %s batch=$1]]):format(captures.line)
+    )
+    folder:write("grid.yaml", "workloads: [[sh, job.sh, '{n}']]\nparams: { n: [3, 4, 5] }")
+    local unbroken = run(SWEEP .. "--allow-writes").stdout
+    assert.equal("34", at_row_4("scancel --partition=all", "--allow-writes").ran)
+    local result = run(SWEEP .. "--slurm --allow-writes")
+    assert.same({ unbroken, "45" }, { result.stdout, result.ran })
+  end)
+
   it("is finished locally after a task was cancelled", function()
     assert.contains(at_row_4("scancel $(cat held)").stderr, "(tasks: 1 cancelled)")
     assert_finishes(SWEEP, "45")
   end)
 
   it("goes on by itself when a task is requeued, as on pre-emption", function()
+    -- A node refuses to start a job within the second in which it was killed.
     local requeue = "job=$(cat held); scontrol requeue $job; "
       .. "await '[ $(squeue -h -o %T) = PENDING ]'; touch go; "
-      .. "scontrol update job=$job StartTime=now"
+      .. "sleep 1; scontrol update job=$job StartTime=now"
     local result = at_row_4(requeue)
-    assert.same({ 0, expected, "123445" }, { result.status, result.stdout, result.ran })
+    assert.same(
+      { 0, expected, "123445" },
+      { result.status, result.stdout, result.ran },
+      result.stderr
+    )
   end)
 
   it("cancels the job on Ctrl-C, and prints the finished rows", function()
@@ -272,6 +305,28 @@ squeue "$@"]]
     local both = "await '[ $(grep -Ec \"job [0-9]|submitting|cannot make\" said) = 2 ]'"
     run(("%s first=$!; %s %s; kill $first $!; wait"):format(start, start, both))
     assert.equal("PENDING\n", queue())
+  end)
+
+  describe("that a second sweep finishes first", function()
+    local function overtaken(second)
+      return at_row_4(("kill -STOP $!; first=$!; (%s); kill -CONT $first"):format(second))
+    end
+
+    it("runs the rows that it missed, if that one followed its job", function()
+      local follow = SWEEP .. "--slurm >second 2>said & await 'grep -q following said'; touch go"
+      local result = overtaken(follow .. "; wait $!")
+      assert.same({ 0, expected, expected }, { result.status, result.stdout, folder:read "second" })
+    end)
+
+    it("says so, if that one cancelled its job", function()
+      local result = overtaken(SWEEP .. ">second")
+      assert.same({ 2, expected }, { result.status, folder:read "second" })
+      assert.contains(result.stderr, "another sweep of this grid has taken over")
+    end)
+  end)
+
+  it("follows its job though the last of sbatch's options lacks a value", function()
+    assert_finishes(SWEEP .. "--slurm --sbatch --job-name", "12345")
   end)
 
   it("passes on a refusal by sbatch, and leaves no folder", function()

@@ -65,6 +65,14 @@ local function pause(duration)
   internal.sleep(("%dms"):format(duration * 1000), 0, true)
 end
 
+---@param status memlab.SlurmStatus
+---@return boolean
+local function has_failed(status)
+  return tables.find(tables.sorted_keys(status.tasks), function(state)
+    return state ~= "COMPLETED" and state ~= "COMPLETING"
+  end) ~= nil
+end
+
 ---@return memlab.SlurmJob?
 function Cluster:read_job()
   return slurm.job_of(exchange.read_text(self.folder .. "/job") or "")
@@ -165,10 +173,7 @@ end
 ---@return memlab.SlurmStatus
 function Cluster:follow()
   local status = self:await_end()
-  local has_failed = tables.find(tables.sorted_keys(status.tasks), function(state)
-    return state ~= "COMPLETED"
-  end)
-  local deadline = seconds() + (has_failed and LATE_SECONDS_AFTER_FAILURE or LATE_SECONDS)
+  local deadline = seconds() + (has_failed(status) and LATE_SECONDS_AFTER_FAILURE or LATE_SECONDS)
   while self.taken_count < self.manifest.results and seconds() < deadline and self:has_folder() do
     pause(LEAST_POLL_SECONDS)
     self:collect()
@@ -243,15 +248,16 @@ function Cluster:take_over(all, is_fresh)
   self:clear()
 end
 
----Groups the points that share work: a load, a capture or a search.
+---Groups the points that share work: a load, a capture or a search. Those of a capture are never
+---parted, since a row may show whether it was captured or replayed.
 ---@param list memlab.Point[]
 ---@return memlab.Point[][]
 function Cluster:groups_of(list)
   local groups, by_name, runner = {}, {}, self.runner
   for _, point in ipairs(list) do
     local workload = point.workload
-    local name = runner.search and runner:needs_key(point)
-      or workload.command and runner.batch_of(point)
+    local name = workload.command and runner.batch_of(point, runner.search ~= nil)
+      or runner.search and runner:needs_key(point)
       or workload.is_script and point
       or workload
     if not by_name[name] or name == workload and #by_name[name] == REPLAYS_TOGETHER then
@@ -360,7 +366,12 @@ function Cluster:run(all, most_tasks)
   end)
 
   local left = #runner:unfinished(rest)
-  if left > 0 then
+  if left > 0 and not self:has_folder() and has_failed(status) then
+    errors.raise("sweep", "another sweep of this grid has taken over from job %s", self.job.id)
+  elseif left > 0 and not self:has_folder() then -- Another followed it, and cleared it first.
+    self:clear()
+    return self:run(all, most_tasks)
+  elseif left > 0 then
     errors.raise(
       "sweep",
       "job %s left %d of %s unfinished (tasks: %s); the same command runs the rest%s",

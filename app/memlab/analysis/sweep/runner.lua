@@ -24,6 +24,7 @@ local STATISTICS = columns.STATISTICS
 ---@field threads integer
 ---@field context integer A checksum of what all rows depend on.
 ---@field search memlab.SweepSearch?
+---@field folder_keys table<string, table|false> By path.
 ---@field on_result? fun(point: memlab.Point, field: string, key: string?, read: memlab.Inputs?)
 local Runner = {}
 Runner.__index = Runner
@@ -40,7 +41,19 @@ local function new(journal, threads, search)
   end
   local sum = internal.checksum(json.encode(context))
   local self = { journal = journal, threads = threads, context = sum, search = search }
+  self.folder_keys = {}
   return setmetatable(self, Runner)
+end
+
+---A folder of ranks is another job once a file has come or gone, which its inputs do not show.
+---@param path string
+---@return table|false key False if it is no folder.
+function Runner:folder_key(path)
+  if self.folder_keys[path] == nil then
+    local listing = internal.listing_checksum(path)
+    self.folder_keys[path] = listing and { path, listing } or false
+  end
+  return self.folder_keys[path]
 end
 
 ---All that a point's statistics depend on, but for the files that it reads. Nil if a change to its
@@ -49,9 +62,11 @@ end
 ---@return string?
 function Runner:key(point)
   local path, command = point.workload.path, point.workload.command
-  local what = command and { command.words, command.directory or "", point.options } or path
+  local what = command and { command.words, command.directory or "", point.options }
+    or internal.file_stamp(path) and path
+    or self:folder_key(path)
   local key = { self.context, what, point.gpu or false, point.params, point.settings }
-  return (not path or internal.file_stamp(path)) and json.encode(json.escape(key)) or nil
+  return what and json.encode(json.escape(key)) or nil
 end
 
 ---@param list memlab.Point[]
@@ -195,9 +210,10 @@ end
 
 ---The same for points of a command that one capture may serve.
 ---@param point memlab.Point
+---@param on_any_card boolean? Whether it is the same for those that one search may serve, too.
 ---@return string
-function Runner.batch_of(point)
-  local card = tables.pick(point.settings, { "capacity", "overhead" })
+function Runner.batch_of(point, on_any_card)
+  local card = not on_any_card and tables.pick(point.settings, { "capacity", "overhead" })
   return json.encode(json.escape { point.workload.name, point.params, card })
 end
 

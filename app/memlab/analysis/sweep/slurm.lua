@@ -29,6 +29,14 @@ local HAS_ENDED = {
   TIMEOUT = true,
 }
 
+---sbatch's options that would take the job out of memlab's hands.
+local REFUSED = {
+  array = { letter = "a", reason = "memlab makes the array; --threads N gives the job N tasks" },
+  quiet = { letter = "Q", reason = "sbatch would not tell memlab the job's id" },
+  wait = { letter = "W", reason = "it would keep memlab from following the job" },
+  wrap = { reason = "memlab gives sbatch the script itself" },
+}
+
 ---A user's standing choices that would hide a job, spare it, or keep sbatch from returning.
 local UNSET = [[unset SBATCH_WAIT $(env | sed -En 's/^((SQUEUE|SCANCEL)_[A-Z_]*)=.*/\1/p')]]
 
@@ -80,17 +88,30 @@ function slurm.is_installed()
   return (run "command -v sbatch")
 end
 
+---The option in a word, if memlab cannot allow it. sbatch takes the start of a long name for the
+---whole, and short ones behind others that have no value.
+---@param word string
+---@return string?
+local function refused_option(word)
+  local start, letter = word:match "^%-%-([^=][^=]+)", word:match "^%-[HOsv]*(%a)"
+  return tables.find(tables.sorted_keys(REFUSED), function(name)
+    return start and name:sub(1, #start) == start or letter and letter == REFUSED[name].letter
+  end)
+end
+
 ---Why sbatch cannot be given these arguments, if it cannot.
 ---@param arguments string[]
 ---@return string?
 function slurm.refusal(arguments)
+  local may_be_value = false
   for _, word in ipairs(arguments) do
-    local name = word:match "^%-%-[^=]*" or word:sub(1, 2)
-    if name == "--array" or name == "-a" then
-      return ("memlab sets %s itself; --threads N gives the job N tasks"):format(name)
-    elseif tables.contains({ "--wait", "-W", "--wrap", "--" }, name) then
-      return ("%s would keep memlab from following the job"):format(name)
+    local is_option, refused = word:find "^%-%-?%w" ~= nil, refused_option(word)
+    if refused then
+      return ("%s cannot be given, since %s"):format(word, REFUSED[refused].reason)
+    elseif word == "--" or not (is_option or may_be_value) then
+      return ("'%s' is no option, and memlab gives sbatch the script itself"):format(word)
     end
+    may_be_value = word:find "^%-%-[^=]+$" or word:find "^%-[HOsv]*%a$"
   end
 end
 
@@ -109,8 +130,9 @@ end
 ---@return string remarks What sbatch had to say.
 function slurm.submit(script, count, arguments, receipt)
   local words = { "--job-name=memlab", "--export=ALL", "--output=/dev/null", "--requeue" }
-  tables.append(words, arguments)
   tables.append(words, { "--parsable", ("--array=0-%d"):format(count - 1) })
+  tables.append(words, arguments)
+  words[#words + 1] = "--" -- It is all that an option which lacks its value can take.
   local file = text.shell_word(receipt)
   local succeeded, output = run(SUBMIT:format(line_of(tables.append(words, script)), file, file))
   if not succeeded then

@@ -13,6 +13,7 @@ local reruns = require "memlab.job.reruns"
 local sessions = require "memlab.session"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
+local traces = require "memlab.api.trace"
 local warn = require "memlab.warnings"
 
 ---The analyses that search settings, and so must know what follows a failure.
@@ -78,7 +79,13 @@ local function adopt_earlier(job, plan)
   end
   adopt(job, earlier, POOL_KEYS)
   if policies.is_of_captures(job.chosen.policy) then
-    job.chosen.options = options.replacement(earlier.plan.options, plan.options)
+    -- What the capture added, such as its version, goes last, as it would in a new one.
+    local given = options.values(options.join(earlier.plan.options, plan.options))
+    local recorded = traces.info(earlier.trace).devices[1].options or ""
+    job.chosen.options = options.join(
+      options.replacement(earlier.plan.options, plan.options),
+      options.without(recorded, tables.sorted_keys(given))
+    )
   end
   return job:across():outcome().ooms == 0
 end
