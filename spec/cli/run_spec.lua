@@ -206,6 +206,14 @@ describe("memlab run", function()
     assert.not_contains(result.stdout .. result.stderr, "\27")
   end)
 
+  it("escapes in JSON the controls that are above a space too", function()
+    local TEXT, ESCAPED = "\127\194\155\226\128\168é", [[\u007F\u009B\u2028é]]
+    local report, result = run_json(("ml.result(%q, %q)"):format(TEXT, TEXT))
+    assert.same({ [TEXT] = TEXT }, report.results)
+    assert.contains(result.stdout, ('"%s": "%s"'):format(ESCAPED, ESCAPED))
+    assert.equal(('["%s"]'):format(ESCAPED), require("memlab.json").encode { TEXT })
+  end)
+
   it("shows the largest tags and sums up the rest", function()
     local result = run [[for n = 1, 30 do ml.device():alloc(n, { tag = "t" .. n }) end]]
     assert.matches("\n  t21 +21 [^\n]*\n  20 more tags +210 ", result.stdout)

@@ -397,7 +397,8 @@ for name, check in pairs(assertions) do
   luassert:register("assertion", name, function(state, arguments)
     is_negated = not state.mod
     local holds, message, result = check(unpack(arguments, 1, arguments.n))
-    arguments[1], arguments.n, arguments.nofmt = message, 1, { true }
+    arguments[1], arguments.n, arguments.nofmt =
+      message and text.printable_lines(message), 1, { true }
     return holds, result and { result, n = 1 }
   end, MESSAGE_KEY, MESSAGE_KEY)
 end
