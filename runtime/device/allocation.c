@@ -18,11 +18,11 @@
 
 enum { TAGS_SHOWN = 3 };
 
-static void append_largest_tags(ml_tags *tags) {
+static void append_largest_tags(ml_pool *pool) {
   uint32_t largest[TAGS_SHOWN];
-  size_t count = ml_tags_largest(tags, largest, TAGS_SHOWN);
+  size_t count = ml_tags_largest(pool, largest, TAGS_SHOWN);
   for (size_t rank = 0; rank < count; rank++) {
-    ml_tag_info tag = ml_tags_describe(tags, largest[rank]);
+    ml_tag_info tag = ml_tags_describe(pool, largest[rank]);
     ml_set_cause("%s%s %s %s", ml_last_error_cause(), rank == 0 ? "; largest tags:" : ",", tag.tag,
                  ml_format_size(tag.bytes).text);
   }
@@ -55,7 +55,7 @@ __attribute__((cold)) ML_SELDOM static void explain_out_of_memory(const ml_devic
                ml_format_size(ml_largest_free_piece(state->pool)).text,
                ml_format_size(ml_bank_total(state->bank)).text,
                ml_format_size(atomic_load(&state->bank->peak_bytes)).text);
-  append_largest_tags(&state->pool->tags);
+  append_largest_tags(state->pool);
   ml_backend *backend = state->pool->backend;
   if (backend->is_shared) backend->ops->explain_sharers(backend);
 }

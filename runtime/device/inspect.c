@@ -66,7 +66,7 @@ static ml_status visit_tags(ml_device_state *state, ml_tag_visitor *visit, void 
   if (!copies) return ml_fail_no_host_memory();
   size_t count = 0;
   for (uint32_t number = 0; number < tags->count; number++)
-    if (tags->items[number].was_used) copies[count++] = ml_tags_describe(tags, number);
+    if (tags->items[number].was_used) copies[count++] = ml_tags_describe(state->pool, number);
 
   ML_RELEASED_BY(unpin_if_left) ml_device_state *visited = begin_visit(state);
   for (size_t i = 0; i < count; i++) visit(&copies[i], context);

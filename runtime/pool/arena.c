@@ -1,39 +1,35 @@
 #include "pool/arena.h"
 
 #include <float.h>
-#include <limits.h>
 #include <stdlib.h>
 
 #include "core/error.h"
 #include "core/numbers.h"
 
-enum { GRAIN_BITS = 8, SUBCLASS_BITS = 6, WORD_BITS = 64 };
+enum { SUBCLASS_BITS = 6, WORD_BITS = 64, CLASS_MASK = WORD_BITS * WORD_BITS - 1 };
 
-_Static_assert(ML_SIZE_LIMIT < UINT64_C(1)
-                                   << (GRAIN_BITS + (ML_ARENA_CLASSES >> SUBCLASS_BITS) - 1),
-               "every size has a class");
+_Static_assert(ML_SIZE_LIMIT < UINT64_C(1) << ML_ARENA_WORDS, "every size has a class");
 
 ml_status ml_arena_create(bool is_compact, ml_arena **arena) {
   *arena = calloc(1, sizeof **arena + (is_compact ? 1 : ML_ARENA_CLASSES) * sizeof(ml_index));
   if (!*arena) return ml_fail_no_host_memory();
-  (*arena)->class_mask = is_compact ? 0 : UINT_MAX;
+  (*arena)->class_mask = is_compact ? 0 : CLASS_MASK;
   return ML_OK;
 }
 
-/* The exponent and leading bits of the size as a double, which never fall as it rises. Converting
- * takes fewer instructions than finding the highest bit and shifting. */
-static unsigned class_of(const ml_arena *arena, uint64_t size) {
-  enum { DROPPED_BITS = DBL_MANT_DIG - 1 - SUBCLASS_BITS, BIAS = DBL_MAX_EXP - 1 };
+/* The low bits of the exponent and the leading bits of the size as a double, which from 2 on start
+ * at 0 and never fall. Converting takes fewer instructions than finding the highest bit. */
+static size_t class_of(const ml_arena *arena, uint64_t size) {
   union {
     double value;
     uint64_t bits;
-  } grains = {(double)(int64_t)((size >> GRAIN_BITS) + 1)};
-  return ((unsigned)(grains.bits >> DROPPED_BITS) - (BIAS << SUBCLASS_BITS)) & arena->class_mask;
+  } converted = {(double)(int64_t)(size + 2)};
+  return (size_t)(converted.bits >> (DBL_MANT_DIG - 1 - SUBCLASS_BITS)) & arena->class_mask;
 }
 
-static uint64_t bit(unsigned position) { return UINT64_C(1) << position; }
-static uint64_t bits_above(unsigned position) { return ~UINT64_C(1) << position; }
-static unsigned lowest_bit(uint64_t bits) { return (unsigned)__builtin_ctzll(bits); }
+static uint64_t bit(size_t position) { return UINT64_C(1) << position; }
+static uint64_t bits_above(size_t position) { return ~UINT64_C(1) << position; }
+static size_t lowest_bit(uint64_t bits) { return (size_t)__builtin_ctzll(bits); }
 
 static bool precedes(const ml_record *a, const ml_record *b) {
   if (a->size != b->size) return a->size < b->size;
@@ -84,7 +80,7 @@ static void insert_under(ml_record *records, hook place, ml_index index) {
 
 void ml_arena_insert(ml_arena *arena, ml_record *records, ml_index index) {
   ml_record *block = &records[index];
-  unsigned size_class = class_of(arena, block->size);
+  size_t size_class = class_of(arena, block->size);
   block->size_class = (uint16_t)size_class;
   if (arena->roots[size_class]) {
     insert_under(records, (hook){&arena->roots[size_class], ML_NONE}, index);
@@ -120,18 +116,18 @@ static hook hook_of(ml_arena *arena, ml_record *records, ml_index index) {
 
 void ml_arena_remove(ml_arena *arena, ml_record *records, ml_index index) {
   const ml_record *block = &records[index];
-  if (block->tree.left | block->tree.right | block->tree.parent) {
+  if (block->tree.parent | block->tree.left | block->tree.right) {
     join(records, hook_of(arena, records, index), block->tree.left, block->tree.right);
     return;
   }
-  unsigned word = block->size_class / WORD_BITS;
-  arena->roots[block->size_class] = ML_NONE;
-  arena->classes_in_use[word] &= ~bit(block->size_class % WORD_BITS);
+  size_t size_class = block->size_class, word = size_class / WORD_BITS;
+  arena->roots[size_class] = ML_NONE;
+  arena->classes_in_use[word] &= ~bit(size_class % WORD_BITS);
   arena->words_in_use ^= (uint64_t)!arena->classes_in_use[word] << word;
 }
 
-static ml_index root_above(const ml_arena *arena, unsigned size_class) {
-  unsigned word = size_class / WORD_BITS;
+static ml_index root_above(const ml_arena *arena, size_t size_class) {
+  size_t word = size_class / WORD_BITS;
   uint64_t classes = arena->classes_in_use[word] & bits_above(size_class % WORD_BITS);
   if (!classes) {
     uint64_t words = arena->words_in_use & bits_above(word);
@@ -153,7 +149,7 @@ static ml_index first_fitting(const ml_record *records, ml_index node, uint64_t 
 }
 
 ml_index ml_arena_best_fit(const ml_arena *arena, const ml_record *records, uint64_t size) {
-  unsigned size_class = class_of(arena, size);
+  size_t size_class = class_of(arena, size);
   ml_index found = first_fitting(records, arena->roots[size_class], size);
   return found ? found : first_fitting(records, root_above(arena, size_class), 0);
 }
@@ -167,7 +163,7 @@ ml_index ml_arena_next(const ml_arena *arena, const ml_record *records, ml_index
 
 ml_index ml_arena_largest(const ml_arena *arena, const ml_record *records) {
   if (!arena->words_in_use) return ML_NONE;
-  unsigned word = ml_log2(arena->words_in_use);
+  size_t word = ml_log2(arena->words_in_use);
   ml_index node = arena->roots[word * WORD_BITS + ml_log2(arena->classes_in_use[word])];
   while (records[node].tree.right) node = records[node].tree.right;
   return node;
@@ -176,7 +172,7 @@ ml_index ml_arena_largest(const ml_arena *arena, const ml_record *records) {
 typedef struct walk {
   const ml_arena *arena;
   const ml_record *records, *last_seen;
-  unsigned size_class;
+  size_t size_class;
   ml_arena_visitor *visit;
   void *context;
 } walk;

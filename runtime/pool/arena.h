@@ -2,7 +2,7 @@
  *
  * Sizes fall into classes, 64 to each power of two. Two levels of bitmap lead to the next class in
  * use in constant time, and each class is a treap, so a thousand blocks of one size cost a
- * logarithm. Most classes hold one block or none. Their roots take 14 KB, so a *compact* arena has
+ * logarithm. Most classes hold one block or none. Their roots take 15 KB, so a *compact* arena has
  * a single class for every size. It gives the same answers, a little more slowly. */
 #ifndef ML_POOL_ARENA_H
 #define ML_POOL_ARENA_H
@@ -12,13 +12,13 @@
 /* No request is this large, and so none is larger once rounded. */
 #define ML_SIZE_LIMIT (UINT64_C(1) << 60)
 
-enum { ML_ARENA_WORDS = 54, ML_ARENA_CLASSES = 64 * ML_ARENA_WORDS };
+enum { ML_ARENA_WORDS = 61, ML_ARENA_CLASSES = 64 * ML_ARENA_WORDS };
 
 typedef struct ml_arena {
   uint64_t words_in_use;
   uint64_t size_bound; /* This and the next are its owner's to keep. */
   ml_list *idle;       /* Where its whole segments are listed. */
-  unsigned class_mask; /* 0 if it is compact. */
+  size_t class_mask;   /* 0 if it is compact. */
   uint64_t classes_in_use[ML_ARENA_WORDS];
   ml_index roots[];
 } ml_arena;

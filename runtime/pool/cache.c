@@ -90,7 +90,7 @@ ML_SELDOM static void set_size_bound(ml_pool *pool, uint32_t arena, uint64_t siz
   ml_fit_tree_put(&pool->size_bounds, (ml_fit){.size = size, .number = arena});
 }
 
-static void insert(ml_pool *pool, ml_index block) {
+void ml_cache_insert(ml_pool *pool, ml_index block) {
   ml_record *record = ml_pool_record(pool, block);
   ML_ASSERT(record->state == ML_DETACHED && find_arena(pool, record->arena));
   ml_arena *arena = pool->arenas.items[record->arena];
@@ -103,21 +103,29 @@ static void insert(ml_pool *pool, ml_index block) {
 }
 
 void ml_cache_trim(ml_pool *pool, ml_index block, uint64_t size) {
-  insert(pool, ml_records_cut_back(&pool->records, block, size));
+  ml_cache_insert(pool, ml_records_cut_back(&pool->records, block, size));
   ml_records_rank_piece(&pool->records, block);
 }
 
-static void merge_if_free(ml_pool *pool, ml_index block, ml_index neighbour) {
-  if (ml_pool_record(pool, neighbour)->state != ML_FREE) return;
-  ml_cache_take(pool, neighbour);
+/* A neighbour is no whole segment, and so on no list. */
+static bool merge_if_free(ml_pool *pool, ml_index block, ml_index neighbour) {
+  const ml_record *other = ml_pool_record(pool, neighbour);
+  if (other->state != ML_FREE) return false;
+  ml_arena_remove(pool->arenas.items[other->arena], pool->records.items, neighbour);
   ml_records_absorb(&pool->records, block, neighbour);
+  return true;
+}
+
+unsigned ml_cache_merge(ml_pool *pool, ml_index block) {
+  const ml_record *record = ml_pool_record(pool, block);
+  ml_records_prefetch(&pool->records, record->after);
+  unsigned merges = merge_if_free(pool, block, record->before);
+  return merges + merge_if_free(pool, block, record->after);
 }
 
 ML_HOT_PATH void ml_cache_put(ml_pool *pool, ml_index block) {
-  const ml_record *record = ml_pool_record(pool, block);
-  merge_if_free(pool, block, record->before);
-  merge_if_free(pool, block, record->after);
-  insert(pool, block);
+  ml_cache_merge(pool, block);
+  ml_cache_insert(pool, block);
 }
 
 void ml_cache_put_in(ml_pool *pool, uint32_t arena, ml_index block) {
@@ -125,7 +133,7 @@ void ml_cache_put_in(ml_pool *pool, uint32_t arena, ml_index block) {
   record->arena = arena;
   if (records[record->before].arena == arena) merge_if_free(pool, block, record->before);
   if (records[record->after].arena == arena) merge_if_free(pool, block, record->after);
-  insert(pool, block);
+  ml_cache_insert(pool, block);
 }
 
 uint64_t ml_cache_headroom(const ml_pool *pool) {

@@ -33,7 +33,11 @@ void ml_cache_trim(ml_pool *pool, ml_index block, uint64_t size);
 /* Caches the block, merged with its free neighbours. */
 void ml_cache_put(ml_pool *pool, ml_index block);
 
-/* The same in another arena, which has been provided. Neighbours elsewhere stay apart. */
+/* Its two steps. The first counts the neighbours. */
+unsigned ml_cache_merge(ml_pool *pool, ml_index block);
+void ml_cache_insert(ml_pool *pool, ml_index block);
+
+/* As ml_cache_put, in another arena, which has been provided. Neighbours elsewhere stay apart. */
 void ml_cache_put_in(ml_pool *pool, uint32_t arena, ml_index block);
 
 /* The most that ml_cache_grow would be granted now. */

@@ -131,7 +131,7 @@ static ml_status check_lists(const ml_pool *pool, const census *seen) {
 static ml_status check_tags(const ml_pool *pool, const census *seen) {
   ml_tag_info sum = {0};
   for (uint32_t number = 0; number < pool->tags.count; number++) {
-    ml_tag_info tag = ml_tags_describe(&pool->tags, number);
+    ml_tag_info tag = ml_tags_describe(pool, number);
     sum.bytes += tag.bytes;
     sum.count += tag.count;
     sum.bytes_at_peak += tag.bytes_at_peak;

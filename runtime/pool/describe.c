@@ -19,7 +19,7 @@ static ml_block_info describe(const ml_pool *pool, const ml_naming *naming, cons
   if (ml_is_held(block)) {
     info.block = naming->block(naming->context, piece->index);
     info.requested = block->held.requested;
-    if (block->held.tag != ML_NO_TAG) info.tag = ml_tags_describe(&pool->tags, block->held.tag).tag;
+    if (block->held.tag != ML_NO_TAG) info.tag = ml_tag_name(&pool->tags, block->held.tag);
   }
   if (info.state == ML_BLOCK_ADOPTED) return info;
 

@@ -33,16 +33,20 @@ static inline bool ml_is_bounded_hole(const ml_record *block) {
   return block->state == ML_HOLE && block->has_bound;
 }
 
-/* In place of ml_cache_put, since the block may lengthen a run. */
-static inline void ml_expandable_put(ml_pool *pool, ml_index index) {
-  const ml_record *block = ml_pool_record(pool, index);
-  ml_cache_put(pool, index);
-  if (!pool->expandable_segments.items[block->arena].is_refilled)
+/* A block that is about to be cached, and has been merged, may lengthen a run. */
+static inline void ml_expandable_note_free(ml_pool *pool, const ml_record *block) {
+  if (ML_UNLIKELY(!pool->expandable_segments.items[block->arena].is_refilled))
     ml_expandable_note_refill(pool, block->arena);
   if (ml_is_bounded_hole(ml_pool_record(pool, block->before)))
     ml_expandable_forget_bound(pool, block->before);
   if (ml_is_bounded_hole(ml_pool_record(pool, block->after)))
     ml_expandable_forget_bound(pool, block->after);
+}
+
+/* In place of ml_cache_put. */
+static inline void ml_expandable_put(ml_pool *pool, ml_index block) {
+  ml_cache_put(pool, block);
+  ml_expandable_note_free(pool, ml_pool_record(pool, block));
 }
 
 /* A new segment, as one hole. */

@@ -347,6 +347,7 @@ static bool is_worth_polling(const ml_pool *pool) {
 }
 
 bool ml_inflight_may_retire(const ml_pool *pool) {
+  if (ML_LIKELY((pool->inflight.polled.count | pool->inflight.finished.first) == 0)) return false;
   return is_worth_polling(pool) || pool->inflight.finished.first;
 }
 

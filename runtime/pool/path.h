@@ -2,7 +2,8 @@
  *
  * ml_pool_alloc and ml_pool_free give it the pool's policy, whose hooks are then indirect calls. A
  * policy may instead name itself to it, in `own_alloc` and `own_free`. The compiler then makes a
- * copy with that policy's hooks inlined and its flags folded away. */
+ * copy with that policy's hooks inlined and its flags folded away. A replay's loop has that of
+ * `pytorch` compiled into it in turn. */
 #ifndef ML_POOL_PATH_H
 #define ML_POOL_PATH_H
 
@@ -35,8 +36,6 @@ static inline ml_status ml_pool_alloc_under(ml_pool *pool, const ml_policy *poli
 
 static inline ml_status ml_pool_free_under(ml_pool *pool, const ml_policy *policy, ml_index block) {
   ml_record *record = ml_pool_record(pool, block);
-  ml_records_prefetch(&pool->records, record->before);
-  ml_records_prefetch(&pool->records, record->after);
   if (ML_UNLIKELY(record->fences) || policy->shares_between_streams)
     ML_TRY(ml_inflight_arm(pool, block));
   ml_pool_take_back(pool, block);

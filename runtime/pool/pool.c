@@ -189,8 +189,11 @@ static ml_index hand_out(ml_pool *pool, ml_index detached, const ml_request *req
   /* The peak of reserved bytes is lifted where they grow. */
   ml_peaks *peaks = &pool->peaks.recent;
   ml_lift(&peaks->peak_active_bytes, pool->active_bytes);
-  ml_lift(&peaks->peak_requested_bytes, pool->requested_bytes);
-  ml_tags_add(&pool->tags, request->tag, request->bytes, pool->requested_bytes);
+  ml_tags_add(&pool->tags, request->tag, request->bytes);
+  if (ML_UNLIKELY(pool->requested_bytes > peaks->peak_requested_bytes)) {
+    peaks->peak_requested_bytes = pool->requested_bytes;
+    ml_tags_note_total(&pool->tags, pool->requested_bytes); /* Their peaks are no more recent. */
+  }
   return index;
 }
 
@@ -204,7 +207,7 @@ static void take_back(ml_pool *pool, ml_record *block) {
 
 ml_index ml_pool_hand_out(ml_pool *pool, ml_index detached, const ml_request *request) {
   ml_index block = hand_out(pool, detached, request, ML_LIVE);
-  if (request->tag != ML_NO_TAG)
+  if (ML_UNLIKELY(request->tag != ML_NO_TAG))
     ml_list_append(&pool->tags.items[request->tag].live, pool->records.items, block);
   pool->num_allocs++;
   return block;
@@ -212,7 +215,7 @@ ml_index ml_pool_hand_out(ml_pool *pool, ml_index detached, const ml_request *re
 
 void ml_pool_take_back(ml_pool *pool, ml_index block) {
   ml_record *record = ml_pool_record(pool, block);
-  if (record->held.tag != ML_NO_TAG)
+  if (ML_UNLIKELY(record->held.tag != ML_NO_TAG))
     ml_list_remove(&pool->tags.items[record->held.tag].live, pool->records.items, block);
   take_back(pool, record);
   pool->num_frees++;

@@ -155,6 +155,7 @@ typedef struct ml_pool {
   ml_status deferred; /* See ml_pool_defer. */
   char *deferred_cause;
   bool has_shown_headroom; /* To a policy, whose choices may then hang on any byte of capacity. */
+  bool is_skimmed;         /* So its policy need keep no statistics of blocks: see replay/skim.h. */
   bool has_lacked_memory;  /* The host's, so it has not done all that its policy would. */
   /* Most calls take a few steps, but a failure may go through every lender or block in flight, and
    * a release through the free blocks. Those are counted, so that a replay can refuse a file of

@@ -51,12 +51,15 @@ static void link_neighbours(ml_record *items, ml_index before, ml_index after) {
 
 /* A detached record for the same range, with no neighbours yet. */
 static ml_index duplicate(ml_records *records, const ml_record *original) {
-  ml_index index = ml_records_take(records);
+  ml_index index = ml_records_take_spare(records);
   ml_record *copy = &records->items[index];
   copy->address = original->address;
   copy->size = original->size;
   copy->rank = original->rank;
   copy->arena = original->arena;
+  copy->fences = 0;
+  copy->stream = 0;
+  copy->state = ML_DETACHED;
   return index;
 }
 

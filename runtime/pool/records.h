@@ -98,14 +98,20 @@ static inline void ml_records_prefetch(const ml_records *records, ml_index index
   __builtin_prefetch(&records->items[index], 1);
 }
 
-/* A detached record that is blank but for its generation. */
-static inline ml_index ml_records_take(ml_records *records) {
+/* Its fields are stale, but for its generation. */
+static inline ml_index ml_records_take_spare(ml_records *records) {
   ML_ASSERT(records->spare_count > 0);
   ml_index index = records->first_spare;
-  ml_record *record = &records->items[index];
-  records->first_spare = record->next;
+  records->first_spare = records->items[index].next;
   records->spare_count--;
   ml_records_prefetch(records, records->first_spare);
+  return index;
+}
+
+/* A detached record that is blank but for its generation. */
+static inline ml_index ml_records_take(ml_records *records) {
+  ml_index index = ml_records_take_spare(records);
+  ml_record *record = &records->items[index];
   *record = (ml_record){.generation = record->generation, .state = ML_DETACHED};
   return index;
 }

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/inlining.h"
+#include "pool/pool.h"
 
 ml_status ml_tags_init(ml_tags *tags) {
   *tags = (ml_tags){.epoch = 1};
@@ -37,13 +38,25 @@ ML_SELDOM void ml_tags_catch_up(ml_tags *tags, uint32_t number) {
       tag->notes[period] = (ml_peak_note){tag->bytes, tags->peaks[period].number};
 }
 
-static void index_tag(ml_tags *tags, uint32_t number) {
-  ml_fit_tree_put(&tags->by_bytes, (ml_fit){.size = tags->items[number].bytes, .number = number});
-  tags->items[number].has_changed = false;
+/* ML_NO_TAG's bytes and count are brought up to date only in such a copy. */
+static ml_tag read_tag(const ml_pool *pool, uint32_t number) {
+  ml_tag tag = pool->tags.items[number];
+  if (number != ML_NO_TAG) return tag;
+  tag.bytes = pool->requested_bytes - pool->tags.tagged_bytes;
+  tag.count = pool->num_allocs - pool->num_frees + pool->wrapped_allocs - pool->tags.tagged_count;
+  return tag;
 }
 
-size_t ml_tags_largest(ml_tags *tags, uint32_t *numbers, size_t most) {
-  while (tags->changed.count > 0) index_tag(tags, tags->changed.items[--tags->changed.count]);
+static void index_tag(ml_pool *pool, uint32_t number) {
+  ml_fit_tree_put(&pool->tags.by_bytes,
+                  (ml_fit){.size = read_tag(pool, number).bytes, .number = number});
+  pool->tags.items[number].has_changed = false;
+}
+
+size_t ml_tags_largest(ml_pool *pool, uint32_t *numbers, size_t most) {
+  ml_tags *tags = &pool->tags;
+  index_tag(pool, ML_NO_TAG);
+  while (tags->changed.count > 0) index_tag(pool, tags->changed.items[--tags->changed.count]);
   tags->epoch++;
   size_t count = 0;
   for (; count < most; count++) {
@@ -52,7 +65,7 @@ size_t ml_tags_largest(ml_tags *tags, uint32_t *numbers, size_t most) {
     numbers[count] = largest->number;
     ml_fit_tree_put(&tags->by_bytes, (ml_fit){.number = largest->number});
   }
-  for (size_t i = 0; i < count; i++) index_tag(tags, numbers[i]);
+  for (size_t i = 0; i < count; i++) index_tag(pool, numbers[i]);
   return count;
 }
 
@@ -61,13 +74,13 @@ static uint64_t bytes_at_peak(const ml_tags *tags, const ml_tag *tag, ml_tag_per
   return note->number == tags->peaks[period].number ? note->bytes : tag->bytes;
 }
 
-ml_tag_info ml_tags_describe(const ml_tags *tags, uint32_t number) {
-  const ml_tag *tag = &tags->items[number];
+ml_tag_info ml_tags_describe(const ml_pool *pool, uint32_t number) {
+  ml_tag tag = read_tag(pool, number);
   return (ml_tag_info){
-      .tag = tags->names.strings.items[number],
-      .bytes = tag->bytes,
-      .count = tag->count,
-      .bytes_at_peak = bytes_at_peak(tags, tag, ML_LIFETIME),
-      .bytes_at_window_peak = bytes_at_peak(tags, tag, ML_SINCE_WINDOW),
+      .tag = ml_tag_name(&pool->tags, number),
+      .bytes = tag.bytes,
+      .count = tag.count,
+      .bytes_at_peak = bytes_at_peak(&pool->tags, &tag, ML_LIFETIME),
+      .bytes_at_window_peak = bytes_at_peak(&pool->tags, &tag, ML_SINCE_WINDOW),
   };
 }

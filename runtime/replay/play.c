@@ -5,27 +5,41 @@
 #include "core/progress.h"
 #include "pool/graph.h"
 #include "pool/inflight.h"
-#include "pool/policy/policy.h"
+#include "pool/policy/pytorch/allocator.h"
 #include "replay/replay.h"
 
 enum { OPS_BETWEEN_CHECKPOINTS = 1 << 12 };
+
+/* The copy of pool/path.h that an op takes. It is a constant in each caller. */
+typedef struct pool_path {
+  ml_status (*alloc)(ml_pool *pool, ml_request *request, ml_index *block);
+  ml_status (*free)(ml_pool *pool, ml_index block);
+  bool counts_retries; /* Its policy is known to. */
+} pool_path;
+
+#define ANY_PATH ((pool_path){ml_pool_alloc, ml_pool_free, false})
+#define PYTORCH_PATH ((pool_path){ml_pytorch_alloc, ml_pytorch_free, true})
 
 static ml_replay_queue *queue_of(const ml_replay *self, const ml_op *op) {
   return ml_replay_queue_of(self->pool->streams.items[op->stream].queue);
 }
 
 ml_status ml_replay_request_for(ml_replay *self, const ml_op *op, ml_request *request) {
+  *request = (ml_request){.bytes = op->size, .stream = op->stream};
+  if (ML_UNLIKELY(op->pool) && self->pool->policy->has_private_pools)
+    request->private_pool = op->pool;
+  if (ML_LIKELY(op->label == ML_NO_TEXT)) return ML_OK;
   uint32_t *tag = &self->tags[op->label];
-  if (ML_UNLIKELY(op->label != ML_NO_TEXT && !*tag))
+  if (ML_UNLIKELY(!*tag))
     ML_TRY(ml_tags_intern(&self->pool->tags, ml_trace_text(self->trace, op->label), tag));
-  *request = (ml_request){.bytes = op->size,
-                          .tag = *tag,
-                          .stream = op->stream,
-                          .private_pool = self->pool->policy->has_private_pools ? op->pool : 0};
+  request->tag = *tag;
   return ML_OK;
 }
 
-static void note_fullness(ml_replay *self, uint64_t position) {
+/* That of the op in hand. For an older block it wraps around, to ML_NO_OP. */
+static uint64_t position_of(const ml_replay *self) { return (uint64_t)self->next_op - 1; }
+
+static void note_fullness(ml_replay *self) {
   ml_peaks now = ml_pool_gauges(self->pool), most = self->fullest;
   if (ML_LIKELY(now.peak_reserved_bytes == most.peak_reserved_bytes)) {
     if (ML_LIKELY(now.peak_requested_bytes <= most.peak_requested_bytes)) return;
@@ -33,42 +47,43 @@ static void note_fullness(ml_replay *self, uint64_t position) {
     return;
   }
   self->fullest = now;
-  self->summary.fullest_op = position;
+  self->summary.fullest_op = position_of(self);
 }
 
-static ml_status allocate(ml_replay *self, const ml_op *op, ml_step *step) {
+static ml_status allocate(ml_replay *self, pool_path path, const ml_op *op, ml_step *step) {
   if (ML_UNLIKELY(op->size == 0)) return ML_OK;
+  ml_op_kind kind = op->kind;
   ml_request request;
   ml_index block;
   ML_TRY(ml_replay_request_for(self, op, &request));
   uint64_t refusals = self->device.refusals;
-  ml_status status = ML_UNLIKELY(ml_is_for_mapping(op))
+  ml_status status = ML_UNLIKELY(kind != ML_OP_ALLOC && ml_is_for_mapping(op))
                          ? ml_pool_adopt(self->pool, ML_NO_FILE, request, &block)
-                         : ml_pool_alloc(self->pool, &request, &block);
-  self->summary.retries += self->device.refusals > refusals;
+                         : path.alloc(self->pool, &request, &block);
+  if (!path.counts_retries) self->summary.retries += self->device.refusals > refusals;
   if (ML_UNLIKELY(status == ML_OUT_OF_MEMORY)) {
-    if (self->summary.ooms++ == 0) self->summary.first_failure = step->op;
-    self->summary.last_failure = step->op;
+    if (self->summary.ooms++ == 0) self->summary.first_failure = position_of(self);
+    self->summary.last_failure = position_of(self);
     step->has_failed = true;
     return ML_OK;
   }
   ML_TRY(status);
-  note_fullness(self, step->op);
+  note_fullness(self);
   step->address = ml_pool_record(self->pool, block)->address;
-  if (op->kind == ML_OP_FAILED_ALLOC)
+  if (kind == ML_OP_FAILED_ALLOC)
     self->unclaimed = block;
   else
     self->blocks[op->block] = block;
   return ML_OK;
 }
 
-static ml_status give_back(ml_pool *pool, ml_index block) {
-  if (ML_LIKELY(ml_pool_record(pool, block)->state != ML_ADOPTED)) return ml_pool_free(pool, block);
+static ml_status give_back(ml_pool *pool, pool_path path, ml_index block) {
+  if (ML_LIKELY(ml_pool_record(pool, block)->state != ML_ADOPTED)) return path.free(pool, block);
   ml_pool_drop(pool, block);
   return ML_OK;
 }
 
-static ml_status free_block(ml_replay *self, const ml_op *op, ml_step *step) {
+static ml_status free_block(ml_replay *self, pool_path path, const ml_op *op, ml_step *step) {
   ml_index block = self->blocks[op->block];
   self->blocks[op->block] = (uint32_t)self->device.ticket;
   if (ML_UNLIKELY(!block)) return ML_OK;
@@ -76,14 +91,14 @@ static ml_status free_block(ml_replay *self, const ml_op *op, ml_step *step) {
   step->address = record->address;
   if (!record->fences)
     record->stream = op->stream; /* RMM frees on a stream of the caller's choice. */
-  return give_back(self->pool, block);
+  return give_back(self->pool, path, block);
 }
 
 /* A request that failed in the recording has no later ops, so its block is freed at once. */
 ML_SELDOM static ml_status free_unclaimed(ml_replay *self) {
   ml_index block = self->unclaimed;
   self->unclaimed = ML_NONE;
-  return block ? give_back(self->pool, block) : ML_OK;
+  return block ? give_back(self->pool, ANY_PATH, block) : ML_OK;
 }
 
 static ml_status record_stream(const ml_replay *self, const ml_op *op, ml_step *step) {
@@ -141,7 +156,7 @@ ML_SELDOM static ml_status play_other(ml_replay *self, const ml_op *op, ml_step 
   uint64_t released;
   switch (op->kind) {
   case ML_OP_FAILED_ALLOC:
-  case ML_OP_ADOPT: return allocate(self, op, step);
+  case ML_OP_ADOPT: return allocate(self, ANY_PATH, op, step);
   case ML_OP_RECORD_STREAM: return record_stream(self, op, step);
   case ML_OP_EMPTY_CACHE: return ml_pool_release_cached(self->pool, &released);
   case ML_OP_LAUNCH:
@@ -169,8 +184,8 @@ static ml_status play(ml_replay *self, const ml_op *op, ml_step *step) {
   if (ML_UNLIKELY(self->unclaimed)) ML_TRY(free_unclaimed(self));
   self->device.ticket = self->next_op = step->op + 1;
   self->summary.ops++;
-  if (op->kind == ML_OP_ALLOC) return allocate(self, op, step);
-  if (ML_LIKELY(op->kind == ML_OP_FREE)) return free_block(self, op, step);
+  if (op->kind == ML_OP_ALLOC) return allocate(self, ANY_PATH, op, step);
+  if (ML_LIKELY(op->kind == ML_OP_FREE)) return free_block(self, ANY_PATH, op, step);
   ml_step other = *step; /* Only this has its address taken, so a step that nobody reads is free. */
   ml_status status = play_other(self, op, &other);
   *step = other;
@@ -231,7 +246,7 @@ ml_status ml_replay_place_older(ml_replay *self, ml_replay_observer *observer) {
     ml_op request = ml_older_as_op(self->track, block);
     ml_outcome outcome = begin_outcome(self, &request, ML_NO_OP);
     self->older_block = block;
-    if (!has_layout) ML_TRY(allocate(self, &request, &outcome.step));
+    if (!has_layout) ML_TRY(allocate(self, ANY_PATH, &request, &outcome.step));
     ML_TRY(check_is_whole(self));
     if (observer) ML_TRY(tell(self, observer, &outcome));
     if (observer && observer->is_done) break;
@@ -275,9 +290,38 @@ ml_status ml_replay_step(ml_replay *replay, ml_step *step) {
 
 /* ---- With none, where an op costs nothing but its playing ---- */
 
+/* Requests and frees are nearly all of a trace, and searches replay `pytorch` above all. So this
+ * plays those that come next with its path compiled in, and with the least of what `play` does. */
+ML_HOT_LOOP static ml_status play_plain_ops(ml_replay *self, size_t end) {
+  const ml_op *ops = self->track->ops.items;
+  for (const ml_op *op = ops + self->next_op, *last = ops + end; op < last; op++) {
+    if (ML_UNLIKELY(op->kind != ML_OP_ALLOC && op->kind != ML_OP_FREE)) break;
+    self->device.ticket = ++self->next_op;
+    ml_step unread;
+    ML_TRY(op->kind == ML_OP_ALLOC ? allocate(self, PYTORCH_PATH, op, &unread)
+                                   : free_block(self, PYTORCH_PATH, op, &unread));
+  }
+  return ML_OK;
+}
+
+/* The rest of what `play` does, once for all those ops. */
+static ml_status play_plain_stretch(ml_replay *self, size_t end) {
+  ml_pool *pool = self->pool;
+  if (pool->policy != &ml_pytorch_policy || self->unclaimed) return ML_OK;
+  size_t first = self->next_op;
+  ml_status status = play_plain_ops(self, ml_min(end, pool->history.due - 1));
+  ml_pool_begin_event(pool, self->next_op);
+  self->summary.ops += self->next_op - first;
+  return status;
+}
+
 ML_HOT_PATH static ml_status play_between(ml_replay *self, size_t position, size_t end) {
-  for (const ml_op *op = &self->track->ops.items[position]; position < end; position++, op++)
-    if (!ml_is_allocators_op(op)) ML_TRY(play(self, op, &(ml_step){.op = position}));
+  for (; position < end; position = ml_max(position + 1, self->next_op)) {
+    const ml_op *op = &self->track->ops.items[position];
+    if (ml_is_allocators_op(op)) continue;
+    ML_TRY(play(self, op, &(ml_step){.op = position}));
+    ML_TRY(play_plain_stretch(self, end));
+  }
   return ML_OK;
 }
 

@@ -60,6 +60,7 @@ static ml_status skip_repeats(ml_replay *self, const ml_repeats *repeats, uint64
 ml_status ml_replay_skim_to(ml_replay *self, const ml_repeats *repeats, uint64_t end,
                             ml_trial_end stop) {
   const ml_policy *policy = self->pool->policy;
+  self->pool->is_skimmed |= repeats != NULL;
   if (repeats && policy->is_memoryless && policy->is_memoryless(self->pool))
     ML_TRY(skip_repeats(self, repeats, end, stop));
   return play_to(self, end, stop);

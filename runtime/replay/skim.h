@@ -6,7 +6,8 @@
  * disturb nothing, reach no new peak, and leave the pool as it is.
  *
  * So the summary, the lifetime peaks and the driver's statistics are those of a full replay. Tags,
- * the history and the statistics of the pool and the policy are not. */
+ * the history and the statistics of the pool and the policy are not, so the policy is told that it
+ * need not keep those of blocks. */
 #ifndef ML_REPLAY_SKIM_H
 #define ML_REPLAY_SKIM_H
 

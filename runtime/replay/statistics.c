@@ -70,7 +70,7 @@ ml_status ml_replay_visit_tags(const ml_replay *replay, ml_tag_visitor *visit, v
   ML_TRY(ml_finish("replay", ml_require(visit)));
   const ml_tags *tags = &replay->pool->tags;
   for (uint32_t number = 0; number < tags->count; number++) {
-    ml_tag_info tag = ml_tags_describe(tags, number);
+    ml_tag_info tag = ml_tags_describe(replay->pool, number);
     if (tags->items[number].was_used) visit(&tag, context);
   }
   return ML_OK;

@@ -56,7 +56,7 @@ static ml_status label_of(const ml_device_recorder *self, const ml_pool *pool, u
                           uint32_t *label) {
   *label = ML_NO_TEXT;
   if (tag == ML_NO_TAG) return ML_OK;
-  return ml_trace_intern_text(self->trace, ml_tags_describe(&pool->tags, tag).tag, label);
+  return ml_trace_intern_text(self->trace, ml_tag_name(&pool->tags, tag), label);
 }
 
 /* The op of this kind for a block that is held. */

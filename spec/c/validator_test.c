@@ -101,5 +101,5 @@ TEST(a_wrong_figure_for_a_tag_is_noticed) {
 TEST(a_wrong_statistic_of_the_policys_own_is_noticed) {
   specimen healthy = prepare("pytorch");
   ml_torch_counters *stats = &ml_torch_of(healthy.pool)->stats;
-  assert_noticed(healthy, stats->inactive_split_bytes.sides[0].level.peak, 1);
+  assert_noticed(healthy, stats->sides[0].levels.inactive_split_bytes.peak, 1);
 }

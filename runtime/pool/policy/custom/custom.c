@@ -497,7 +497,7 @@ static ml_status ask(ml_pool *pool, const ml_request *request, ml_index *block) 
   ml_placer *self = pool->policy_state;
   ML_TRY(ml_pool_report_deferred(pool));
   ml_policy_request asked = {.bytes = request->bytes, .stream = request->stream};
-  if (request->tag != ML_NO_TAG) asked.tag = pool->tags.names.strings.items[request->tag];
+  if (request->tag != ML_NO_TAG) asked.tag = ml_tag_name(&pool->tags, request->tag);
   ml_extent chosen = {0};
   self->request = request;
   ml_status status = self->hooks->place(self->state, self, &asked, &chosen);

@@ -1,4 +1,4 @@
-/* The state of PyTorch's allocator, and the statistics that it keeps beside the pool's.
+/* The state of PyTorch's allocator.
  *
  * A *stream pool* is one stream's part of the ordinary pool or of a private one. Each has a small
  * arena and a large one, and nothing passes between any two arenas. */
@@ -6,9 +6,8 @@
 #define ML_POOL_POLICY_PYTORCH_ALLOCATOR_H
 
 #include "core/map.h"
-#include "memlab/torch_stats.h"
-#include "pool/policy/model.h"
 #include "pool/policy/pytorch/settings.h"
+#include "pool/policy/pytorch/stats.h"
 
 #define ML_TORCH_NO_LIMIT UINT64_MAX
 
@@ -16,33 +15,6 @@ typedef struct ml_torch_stream_pool {
   uint16_t stream, private_pool;
   uint32_t earlier; /* Of its private pool. Such a link is a number plus one. */
 } ml_torch_stream_pool;
-
-/* A value kept as its distance under its peak, so that a rise is a subtraction and a sign test. */
-typedef struct ml_torch_level {
-  uint64_t peak;
-  int64_t room;
-} ml_torch_level;
-
-/* The least from which an ml_torch_pool_stat follows, since a request updates seven of them. */
-typedef struct ml_torch_gauge {
-  ml_torch_level all;
-  struct ml_torch_side {
-    ml_torch_level level;
-    uint64_t allocated;
-  } sides[2]; /* Small, then large. */
-} ml_torch_gauge;
-
-typedef struct ml_torch_counters {
-#define ML_GAUGE(name) ml_torch_gauge name;
-#define ML_PLAIN_STAT(name) ml_torch_stat name;
-#define ML_COUNT(name) uint64_t name;
-  ML_TORCH_POOL_STATS(ML_GAUGE)
-  ML_TORCH_PLAIN_STATS(ML_PLAIN_STAT)
-  ML_TORCH_COUNTS(ML_COUNT)
-#undef ML_GAUGE
-#undef ML_PLAIN_STAT
-#undef ML_COUNT
-} ml_torch_counters;
 
 /* What the requests that no cached block served show of other settings: see misses.c. */
 typedef struct ml_torch_misses {
@@ -67,61 +39,19 @@ typedef struct ml_torch_allocator {
 
 extern const ml_policy ml_pytorch_policy;
 
+/* Its own copy of pool/path.h. */
+ml_status ml_pytorch_alloc(ml_pool *pool, ml_request *request, ml_index *block);
+ml_status ml_pytorch_free(ml_pool *pool, ml_index block);
+
 /* The pool's policy must be `pytorch`. */
 static inline ml_torch_allocator *ml_torch_of(const ml_pool *pool) { return pool->policy_state; }
-
-static inline bool ml_torch_is_large(uint32_t arena) { return arena % 2; }
 
 static inline bool ml_torch_is_oversize(const ml_pool *pool, uint64_t size) {
   return ML_UNLIKELY(size >= ml_torch_of(pool)->settings.max_split);
 }
 
-static inline void ml_torch_rise(ml_torch_stat *stat, uint64_t amount) {
-  stat->current += amount;
-  stat->allocated += amount;
-  stat->peak = ml_max(stat->peak, stat->current);
-}
-
-static inline void ml_torch_fall(ml_torch_stat *stat, uint64_t amount) {
-  stat->current -= amount;
-  stat->freed += amount;
-}
-
-static inline uint64_t ml_torch_value(ml_torch_level level) {
-  return level.peak - (uint64_t)level.room;
-}
-
-static inline uint64_t ml_torch_current(const ml_torch_gauge *gauge) {
-  return ml_torch_value(gauge->all);
-}
-
-static inline void ml_torch_reset_level(ml_torch_level *level) {
-  *level = (ml_torch_level){.peak = ml_torch_value(*level)};
-}
-
-static inline void ml_torch_raise(ml_torch_level *level, uint64_t amount) {
-  level->room -= (int64_t)amount;
-  if (ML_UNLIKELY(level->room < 0)) {
-    /* Reading it afresh here lets the compiler subtract in place, in one instruction. */
-    atomic_signal_fence(memory_order_seq_cst);
-    ml_torch_reset_level(level);
-  }
-}
-
-static inline struct ml_torch_side *ml_torch_side_of(ml_torch_gauge *gauge, uint32_t arena) {
-  return gauge->sides + ml_torch_is_large(arena);
-}
-
-static inline void ml_torch_pool_rise(ml_torch_gauge *gauge, uint32_t arena, uint64_t amount) {
-  struct ml_torch_side *side = ml_torch_side_of(gauge, arena);
-  side->allocated += amount;
-  ml_torch_raise(&side->level, amount);
-  ml_torch_raise(&gauge->all, amount);
-}
-
-static inline void ml_torch_pool_fall(ml_torch_gauge *gauge, uint32_t arena, uint64_t amount) {
-  ml_torch_side_of(gauge, arena)->level.room += (int64_t)amount;
-  gauge->all.room += (int64_t)amount;
+static inline uint64_t ml_torch_reserved(const ml_torch_allocator *self) {
+  return ml_torch_value(self->stats.all.reserved_bytes);
 }
 
 /* The reserved bytes above which garbage is collected, or ML_TORCH_NO_LIMIT if it never is. */
@@ -133,13 +63,5 @@ static inline uint64_t ml_torch_collection_goal(const ml_torch_settings *setting
 
 void ml_torch_note_miss(const ml_pool *pool, uint64_t size, uint64_t segment);
 bool ml_torch_stands_for(const ml_pool *pool, const void *own, const void *other);
-
-void ml_torch_reset_peaks(ml_torch_counters *stats);
-ml_torch_stats ml_torch_read_stats(const ml_pool *pool);
-ml_policy_statistics ml_torch_summarize_stats(const ml_pool *pool);
-
-/* These recompute each current value from the pool's records: to compare, or to start from. */
-ml_status ml_torch_check_stats(const ml_pool *pool);
-void ml_torch_recount(const ml_pool *pool);
 
 #endif

@@ -7,8 +7,7 @@
 void ml_torch_note_miss(const ml_pool *pool, uint64_t size, uint64_t segment) {
   ml_torch_allocator *self = ml_torch_of(pool);
   ml_torch_misses *misses = &self->misses;
-  misses->most_reserved =
-      ml_max(misses->most_reserved, ml_torch_current(&self->stats.reserved_bytes));
+  misses->most_reserved = ml_max(misses->most_reserved, ml_torch_reserved(self));
   if (!ml_torch_is_oversize(pool, size))
     misses->most_ordinary = ml_max(misses->most_ordinary, segment);
   if (ml_torch_is_oversize(pool, segment))

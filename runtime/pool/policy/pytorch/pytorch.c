@@ -22,6 +22,10 @@ static const ml_torch_settings *settings_of(const ml_pool *pool) {
 
 static ml_torch_counters *stats_of(const ml_pool *pool) { return &ml_torch_of(pool)->stats; }
 
+static ml_torch_tally tally_of(const ml_pool *pool, uint32_t arena) {
+  return ml_torch_tally_of(stats_of(pool), arena);
+}
+
 /* ---- Where releases differ ---- */
 
 static ml_tie_rule tie_rule(ml_torch_version version) {
@@ -95,7 +99,8 @@ static ml_status find_arena(ml_pool *pool, uint16_t stream, uint16_t private_poo
                             uint32_t *arena) {
   ml_torch_allocator *self = ml_torch_of(pool);
   bool is_listed = !private_pool && stream < self->ordinary_stream_pools.count;
-  uint32_t stream_pool = is_listed ? self->ordinary_stream_pools.items[stream] : ML_MAP_NONE;
+  uint32_t stream_pool =
+      ML_LIKELY(is_listed) ? self->ordinary_stream_pools.items[stream] : ML_MAP_NONE;
   if (ML_UNLIKELY(stream_pool == ML_MAP_NONE)) {
     uint32_t found;
     ML_TRY(find_or_add(pool, (ml_torch_stream_pool){.stream = stream, .private_pool = private_pool},
@@ -128,16 +133,15 @@ static uint64_t span_of(const ml_pool *pool, uint32_t arena) {
 }
 
 static void count_growth(const ml_pool *pool, uint32_t arena, uint64_t bytes) {
-  ml_torch_counters *stats = stats_of(pool);
-  stats->num_device_alloc++;
-  ml_torch_pool_rise(&stats->reserved_bytes, arena, bytes);
+  stats_of(pool)->num_device_alloc++;
+  ML_TORCH_ADD(tally_of(pool, arena), reserved_bytes, bytes);
 }
 
 static ml_status add_segment(ml_pool *pool, uint32_t arena, uint64_t bytes, ml_index *block) {
   ML_TRY(ml_cache_grow(pool, arena, bytes, block));
   ml_torch_counters *stats = stats_of(pool);
   count_growth(pool, arena, bytes);
-  ml_torch_pool_rise(&stats->segment, arena, 1);
+  ML_TORCH_ADD(tally_of(pool, arena), segment, 1);
   if (ml_torch_is_oversize(pool, bytes)) ml_torch_rise(&stats->oversize_segments, 1);
   return ML_OK;
 }
@@ -176,7 +180,7 @@ static ml_status expand(ml_pool *pool, demand wanted, ml_index *block) {
 static ml_status grow(ml_pool *pool, demand wanted, ml_index *block) {
   ml_torch_allocator *self = ml_torch_of(pool);
   uint64_t bytes = segment_size(pool, wanted.size);
-  uint64_t reserved = ml_torch_current(&self->stats.reserved_bytes) + bytes;
+  uint64_t reserved = ml_torch_reserved(self) + bytes;
   if (reserved > self->limit) return ML_OUT_OF_MEMORY;
   if (reserved > self->rejection_limit) {
     self->rejections++;
@@ -247,7 +251,7 @@ static uint64_t collect_older_half(ml_pool *pool) {
 static void collect_garbage(ml_pool *pool) {
   const ml_torch_allocator *self = ml_torch_of(pool);
   uint64_t goal = ml_torch_collection_goal(&self->settings, self->limit);
-  while (ml_torch_current(&self->stats.reserved_bytes) > goal && collect_older_half(pool) > 0) {
+  while (ml_torch_reserved(self) > goal && collect_older_half(pool) > 0) {
   }
 }
 
@@ -279,7 +283,7 @@ static void unmap_free_blocks(ml_pool *pool, uint32_t arena) {
     next = ml_cache_next_larger(pool, block);
     uint64_t bytes = ml_expandable_unmap(pool, block);
     stats->num_device_free += bytes > 0;
-    ml_torch_pool_fall(&stats->reserved_bytes, arena, bytes);
+    ML_TORCH_SUBTRACT(tally_of(pool, arena), reserved_bytes, bytes);
   }
 }
 
@@ -453,44 +457,17 @@ static bool is_worth_splitting(const ml_pool *pool, const ml_record *block, uint
   return !ml_torch_is_oversize(pool, size) || self->settings.is_expandable;
 }
 
-/* ---- Inactive blocks: the free ones that are not whole segments ----
- *
- * Each counter makes one net move, so the steps inside a split or a merge never show in a peak. */
-
-static void count_split(ml_torch_counters *stats, const ml_record *block, uint64_t size) {
-  if (ml_is_whole_segment(block)) {
-    ml_torch_pool_rise(&stats->inactive_split, block->arena, 1);
-    ml_torch_pool_rise(&stats->inactive_split_bytes, block->arena, block->size - size);
-  } else {
-    ml_torch_pool_fall(&stats->inactive_split_bytes, block->arena, size);
-  }
-}
-
-static void count_unsplit(ml_torch_counters *stats, const ml_record *block) {
-  if (ml_is_whole_segment(block)) return;
-  ml_torch_pool_fall(&stats->inactive_split, block->arena, 1);
-  ml_torch_pool_fall(&stats->inactive_split_bytes, block->arena, block->size);
-}
-
-static void count_merged(ml_torch_counters *stats, const ml_record *block, uint64_t own_size,
-                         uint64_t merges) {
-  uint32_t arena = block->arena;
-  if (ml_is_whole_segment(block)) {
-    ml_torch_pool_fall(&stats->inactive_split, arena, merges);
-    ml_torch_pool_fall(&stats->inactive_split_bytes, arena, block->size - own_size);
-    return;
-  }
-  ml_torch_pool_rise(&stats->inactive_split_bytes, arena, own_size);
-  if (merges == 0)
-    ml_torch_pool_rise(&stats->inactive_split, arena, 1);
-  else
-    ml_torch_pool_fall(&stats->inactive_split, arena, merges - 1);
-}
-
 /* ---- The path of a request and of a free ---- */
 
+static void count_request(const ml_pool *pool, const ml_record *block, uint64_t size,
+                          uint64_t requested) {
+  ml_torch_tally tally = tally_of(pool, block->arena);
+  if (!is_expandable(pool, block->arena)) ml_torch_count_taken(tally, block, size);
+  ml_torch_count_allocated(tally, size, requested);
+  if (ml_torch_is_oversize(pool, size)) ml_torch_rise(&stats_of(pool)->oversize_allocations, 1);
+}
+
 ML_HOT_PATH static ml_status place(ml_pool *pool, ml_request *request, ml_index *block) {
-  ml_torch_counters *stats = stats_of(pool);
   demand wanted;
   ML_TRY(demand_of(pool, request, &wanted));
   /* Only the large ordinary pool is ever collected, so only its searches are counted. */
@@ -508,54 +485,38 @@ ML_HOT_PATH static ml_status place(ml_pool *pool, ml_request *request, ml_index 
   }
 
   const ml_record *record = ml_pool_record(pool, *block);
-  uint32_t arena = record->arena;
-  if (is_worth_splitting(pool, record, wanted.size)) {
-    if (!is_expandable(pool, arena)) count_split(stats, record, wanted.size);
-    ml_cache_trim(pool, *block, wanted.size);
-  } else if (!is_expandable(pool, arena)) {
-    count_unsplit(stats, record);
-  }
-
-  uint64_t size = record->size;
-  ml_torch_pool_rise(&stats->allocation, arena, 1);
-  ml_torch_pool_rise(&stats->allocated_bytes, arena, size);
-  ml_torch_pool_rise(&stats->active, arena, 1);
-  ml_torch_pool_rise(&stats->active_bytes, arena, size);
-  ml_torch_pool_rise(&stats->requested_bytes, arena, request->bytes);
-  if (ml_torch_is_oversize(pool, size)) ml_torch_rise(&stats->oversize_allocations, 1);
+  uint64_t size = is_worth_splitting(pool, record, wanted.size) ? wanted.size : record->size;
+  if (!pool->is_skimmed) count_request(pool, record, size, request->bytes);
+  if (size < record->size) ml_cache_trim(pool, *block, size);
   return ML_OK;
 }
 
 static void note_free(ml_pool *pool, const ml_record *block) {
-  ml_torch_counters *stats = stats_of(pool);
-  ml_torch_pool_fall(&stats->allocation, block->arena, 1);
-  ml_torch_pool_fall(&stats->allocated_bytes, block->arena, block->size);
-  if (ml_torch_is_oversize(pool, block->size)) ml_torch_fall(&stats->oversize_allocations, 1);
+  if (pool->is_skimmed) return;
+  if (ML_UNLIKELY(block->fences)) ml_torch_part_active(stats_of(pool));
+  ml_torch_count_freed(tally_of(pool, block->arena), block);
+  if (ml_torch_is_oversize(pool, block->size))
+    ml_torch_fall(&stats_of(pool)->oversize_allocations, 1);
 }
 
 ML_HOT_PATH static void retire(ml_pool *pool, ml_index block) {
   const ml_record *record = ml_pool_record(pool, block);
-  ml_torch_counters *stats = stats_of(pool);
+  ml_torch_tally tally = tally_of(pool, record->arena);
   uint64_t own_size = record->size;
-  ml_torch_pool_fall(&stats->active, record->arena, 1);
-  ml_torch_pool_fall(&stats->active_bytes, record->arena, own_size);
-  ml_torch_pool_fall(&stats->requested_bytes, record->arena, record->held.requested);
-  if (is_expandable(pool, record->arena)) {
-    ml_expandable_put(pool, block);
-    return;
-  }
-
-  uint64_t merges = (uint64_t)(ml_pool_record(pool, record->before)->state == ML_FREE) +
-                    (ml_pool_record(pool, record->after)->state == ML_FREE);
-  ml_cache_put(pool, block);
-  count_merged(stats, record, own_size, merges);
+  if (!pool->is_skimmed) ml_torch_count_retired(tally, record);
+  unsigned merges = ml_cache_merge(pool, block);
+  if (is_expandable(pool, record->arena))
+    ml_expandable_note_free(pool, record);
+  else if (!pool->is_skimmed)
+    ml_torch_count_merged(tally, record, own_size, merges);
+  ml_cache_insert(pool, block);
 }
 
-ML_HOT_PATH static ml_status own_alloc(ml_pool *pool, ml_request *request, ml_index *block) {
+ML_HOT_PATH ml_status ml_pytorch_alloc(ml_pool *pool, ml_request *request, ml_index *block) {
   return ml_pool_alloc_under(pool, &ml_pytorch_policy, request, block);
 }
 
-ML_HOT_PATH static ml_status own_free(ml_pool *pool, ml_index block) {
+ML_HOT_PATH ml_status ml_pytorch_free(ml_pool *pool, ml_index block) {
   return ml_pool_free_under(pool, &ml_pytorch_policy, block);
 }
 
@@ -603,8 +564,8 @@ static void destroy(void *state) {
 static void note_release(ml_pool *pool, const ml_record *segment) {
   ml_torch_counters *stats = stats_of(pool);
   stats->num_device_free++;
-  ml_torch_pool_fall(&stats->segment, segment->arena, 1);
-  ml_torch_pool_fall(&stats->reserved_bytes, segment->arena, segment->size);
+  ML_TORCH_SUBTRACT(tally_of(pool, segment->arena), segment, 1);
+  ML_TORCH_SUBTRACT(tally_of(pool, segment->arena), reserved_bytes, segment->size);
   if (ml_torch_is_oversize(pool, segment->size)) ml_torch_fall(&stats->oversize_segments, 1);
 }
 
@@ -710,7 +671,7 @@ const ml_policy ml_pytorch_policy = {
     .torch_stats = ml_torch_read_stats,
     .is_memoryless = is_memoryless,
     .stands_for = ml_torch_stands_for,
-    .own_alloc = own_alloc,
-    .own_free = own_free,
+    .own_alloc = ml_pytorch_alloc,
+    .own_free = ml_pytorch_free,
     .model = &model,
 };
