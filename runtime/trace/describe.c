@@ -8,23 +8,31 @@
 #include "trace/store.h"
 #include "trace/walker.h"
 
-static void take_readings(const ml_walker *walker, ml_track_info *info) {
-  info->final_requested_bytes = ml_clamp_bytes(walker->live);
-  info->peak_requested_bytes = ml_max(info->peak_requested_bytes, info->final_requested_bytes);
-  info->final_tracked_bytes = walker->tracked;
-  info->peak_tracked_bytes = ml_max(info->peak_tracked_bytes, info->final_tracked_bytes);
-  if (!info->has_segments) return;
-  info->final_reserved_bytes = ml_walker_reserved(walker);
-  info->peak_reserved_bytes = ml_max(info->peak_reserved_bytes, info->final_reserved_bytes);
+static void lift_peaks(const ml_walker *walker, ml_track_info *info) {
+  info->peak_tracked_bytes = ml_max(info->peak_tracked_bytes, walker->tracked);
+  if (info->has_segments)
+    info->peak_reserved_bytes = ml_max(info->peak_reserved_bytes, ml_walker_reserved(walker));
 }
 
 ML_HOT_PATH static ml_status walk(const ml_track *track, ml_track_info *info) {
   ml_walker walker = ml_walker_of(track);
-  for (take_readings(&walker, info); ml_walker_next(&walker); take_readings(&walker, info)) {
-    info->allocs += walker.op->kind == ML_OP_ALLOC && !ml_walker_is_at_older(&walker);
-    info->frees += walker.op->kind == ML_OP_FREE;
-    info->ooms += walker.op->kind == ML_OP_FAILED_ALLOC;
+  for (lift_peaks(&walker, info); ml_walker_next(&walker);) {
+    ml_op_kind kind = walker.op->kind;
+    if (kind == ML_OP_FREE) {
+      info->frees++;
+      continue;
+    }
+    info->peak_requested_bytes = ml_max(info->peak_requested_bytes, ml_clamp_bytes(walker.live));
+    if (kind == ML_OP_ALLOC) {
+      info->allocs += !ml_walker_is_at_older(&walker);
+    } else {
+      info->ooms += kind == ML_OP_FAILED_ALLOC;
+      lift_peaks(&walker, info);
+    }
   }
+  info->final_requested_bytes = ml_clamp_bytes(walker.live);
+  info->final_tracked_bytes = walker.tracked;
+  if (info->has_segments) info->final_reserved_bytes = ml_walker_reserved(&walker);
   return ml_walker_end(&walker);
 }
 

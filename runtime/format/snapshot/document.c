@@ -10,6 +10,7 @@
 #include "core/inlining.h"
 
 _Static_assert((int)WORD_KEY_COUNT <= ML_PICKLE_MOST_KEYS, "a dict can keep every key");
+_Static_assert((int)WORD_line + 1 == ML_PICKLE_COMMON_KEYS, "events and frames have only those");
 
 static bool has_string(const ml_fields *fields, ml_word key) {
   return ml_pickle_type_of(fields->of[key]) == ML_PICKLE_STRING;

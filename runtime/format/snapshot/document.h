@@ -44,7 +44,7 @@ typedef struct ml_fields {
   struct ml_document *document;
   const char *what; /* For messages, such as "a segment". */
   uint64_t offset;
-  ml_pickle_value of[WORD_KEY_COUNT + WORD_KEY_COUNT % 2]; /* None counts as absent. */
+  ml_pickle_value of[WORD_KEY_COUNT]; /* None counts as absent. */
 } ml_fields;
 
 typedef struct ml_document {

@@ -111,11 +111,15 @@ static bool is_recall(unsigned char opcode) {
   return opcode == PICKLE_BINGET || opcode == PICKLE_LONG_BINGET;
 }
 
-static bool take_recall(cursor *at, ml_pickle_value *value) {
-  uint64_t index = *at->next == PICKLE_BINGET ? take_argument(at, 1) : take_argument(at, 4);
-  if (index >= at->memo_count) return false;
+static bool recall(const cursor *at, uint64_t index, ml_pickle_value *value) {
+  if (ML_UNLIKELY(index >= at->memo_count)) return false;
   *value = at->memo[index];
-  return ml_pickle_type_of(*value) > ML_PICKLE_OPEN;
+  return ML_LIKELY(ml_pickle_type_of(*value) > ML_PICKLE_OPEN);
+}
+
+static bool take_recall(cursor *at, ml_pickle_value *value) {
+  return recall(at, *at->next == PICKLE_BINGET ? take_argument(at, 1) : take_argument(at, 4),
+                value);
 }
 
 static bool take_long(cursor *at, ml_pickle_value *value) {
@@ -208,9 +212,16 @@ static bool take_value(cursor *at, ml_pickle_value *value) {
 }
 
 static bool take_entries(cursor *at, ml_pickle_entries *entries) {
-  while (is_recall(*at->next) && at->next < at->last) {
+  while (ML_LIKELY(at->next < at->last)) {
+    uint64_t index;
+    if (ML_LIKELY(*at->next == PICKLE_BINGET))
+      index = take_argument(at, 1);
+    else if (*at->next == PICKLE_LONG_BINGET)
+      index = take_argument(at, 4);
+    else
+      break;
     ml_pickle_value key, value;
-    if (!take_recall(at, &key) || !take_value(at, &value)) return false;
+    if (!recall(at, index, &key) || !take_value(at, &value)) return false;
     ml_pickle_enter(entries, key, value);
   }
   /* A dict cannot be a key, so before another one it has had all its entries. */
@@ -225,7 +236,7 @@ static bool take_dict(cursor *at, ml_pickle_value *dict) {
   bool is_memoized = take_memoize(at, ML_PICKLE_ABSENT);
   ml_pickle_entries entries = at->unpickler->pickle->entries;
   bool is_taken = take_opcode(at, PICKLE_MARK) && take_entries(at, &entries) &&
-                  succeeds(at, ml_unpickler_finish_dict(at->unpickler, entries, offset, dict));
+                  succeeds(at, ml_unpickler_finish_dict(at->unpickler, offset, dict));
   ml_pickle_clear(entries);
   if (is_taken && is_memoized) at->memo[memo_index] = *dict;
   return is_taken;

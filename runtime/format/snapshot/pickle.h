@@ -6,6 +6,9 @@
 #ifndef ML_FORMAT_SNAPSHOT_PICKLE_H
 #define ML_FORMAT_SNAPSHOT_PICKLE_H
 
+#include <string.h>
+
+#include "core/inlining.h"
 #include "core/intern.h"
 #include "format/lines.h"
 
@@ -26,7 +29,7 @@ typedef enum ml_pickle_type {
 
 typedef uint64_t ml_pickle_value;
 
-enum { ML_PICKLE_TYPE_BITS = 4, ML_PICKLE_MOST_KEYS = 128 };
+enum { ML_PICKLE_TYPE_BITS = 4, ML_PICKLE_COMMON_KEYS = 12, ML_PICKLE_MOST_KEYS = 128 };
 
 static inline ml_pickle_value ml_pickle_make(unsigned type, uint64_t payload) {
   return payload << ML_PICKLE_TYPE_BITS | type;
@@ -56,19 +59,24 @@ typedef struct ml_pickle_items {
 } ml_pickle_items;
 
 /* A dict's values by the numbers of their keys. It keeps only the first `key_count` strings as
- * keys, at most ML_PICKLE_MOST_KEYS, and None counts as absent. */
+ * keys, at most ML_PICKLE_MOST_KEYS, and None counts as absent. Most dicts have only the first
+ * ML_PICKLE_COMMON_KEYS, which are quick to clear. */
 typedef struct ml_pickle_entries {
-  ml_pickle_value *of; /* With room for an even number. */
+  ml_pickle_value *of;
   size_t key_count;
-  uint64_t keys; /* A bit for each two, of which one was entered. */
+  bool has_uncommon;
 } ml_pickle_entries;
 
 static inline void ml_pickle_enter(ml_pickle_entries *entries, ml_pickle_value key,
                                    ml_pickle_value value) {
-  uint64_t number = ml_pickle_payload(key);
-  if (ml_pickle_type_of(key) != ML_PICKLE_STRING || number >= entries->key_count) return;
+  /* Rotated, so that what is not a string is too large. */
+  uint64_t number = key - ML_PICKLE_STRING;
+  number = number >> ML_PICKLE_TYPE_BITS | number << (64 - ML_PICKLE_TYPE_BITS);
+  if (ML_UNLIKELY(number >= ML_PICKLE_COMMON_KEYS)) {
+    if (number >= entries->key_count) return;
+    entries->has_uncommon = true;
+  }
   entries->of[number] = value == ML_PICKLE_NONE ? ML_PICKLE_ABSENT : value;
-  entries->keys |= UINT64_C(1) << number / 2;
 }
 
 static inline void ml_pickle_enter_all(ml_pickle_entries *entries, const ml_pickle_items *dict) {
@@ -76,12 +84,10 @@ static inline void ml_pickle_enter_all(ml_pickle_entries *entries, const ml_pick
     ml_pickle_enter(entries, dict->at[i], dict->at[i + 1]);
 }
 
-/* Much quicker than clearing them all. */
 static inline void ml_pickle_clear(ml_pickle_entries entries) {
-  for (uint64_t keys = entries.keys; keys; keys &= keys - 1) {
-    ml_pickle_value *two = &entries.of[2 * (size_t)__builtin_ctzll(keys)];
-    two[0] = two[1] = ML_PICKLE_ABSENT;
-  }
+  for (size_t key = 0; key < ML_PICKLE_COMMON_KEYS; key++) entries.of[key] = ML_PICKLE_ABSENT;
+  if (ML_UNLIKELY(entries.has_uncommon))
+    memset(entries.of, 0, entries.key_count * sizeof *entries.of);
 }
 
 typedef struct ml_pickle {

@@ -239,8 +239,7 @@ ml_status ml_track_explain_releases(ml_trace *trace, ml_track *track) {
   const char *options = ml_trace_text(trace, track->options);
   if (ml_torch_parse_settings(options, &settings) != ML_OK)
     settings = ml_recorded_settings(options);
-  findings found = {.usable_at_failure = ml_track_failures(track).most_usable,
-                    .least_failed_total = UINT64_MAX,
+  findings found = {.least_failed_total = UINT64_MAX,
                     .known_usable = known_usable(track),
                     .least_collected_from = UINT64_MAX,
                     .collects = could_collect_garbage(&settings) && ml_torch_has_limit(&settings),
@@ -248,6 +247,8 @@ ml_status ml_track_explain_releases(ml_trace *trace, ml_track *track) {
                     .of_texts = calloc(trace->symbols->texts.strings.count, 1)};
   ml_status status = found.of_stacks && found.of_texts ? survey(trace, track, &settings, &found)
                                                        : ml_fail_no_host_memory();
+  if (found.least_failed_total != UINT64_MAX)
+    found.usable_at_failure = ml_track_failures(track).most_usable;
   if (status == ML_OK && could_collect_garbage(&settings) && !found.collects)
     status = look_for_collections(trace, track, &found);
   if (status == ML_OK) status = mark_own_releases(track, &found);

@@ -53,7 +53,7 @@ static ml_status finish(ml_unpickler *self, ml_pickle_type type, const ml_pickle
   if (type != ML_PICKLE_DICT) return ML_OK;
   ml_pickle_entries entries = self->pickle->entries;
   ml_pickle_enter_all(&entries, items);
-  ml_status status = ml_unpickler_finish_dict(self, entries, items->offset, value);
+  ml_status status = ml_unpickler_finish_dict(self, items->offset, value);
   ml_pickle_clear(entries);
   return status;
 }
@@ -224,26 +224,23 @@ static ml_status store(ml_unpickler *self, ml_pickle_type type, const ml_pickle_
 }
 
 /* With one entry for each known key, looking into a dict costs little however large it was. */
-ML_SELDOM static ml_status store_dict(ml_unpickler *self, uint64_t keys, uint64_t offset,
+ML_SELDOM static ml_status store_dict(ml_unpickler *self, uint64_t offset,
                                       ml_pickle_value *stored) {
   ml_pickle_value pairs[2 * ML_PICKLE_MOST_KEYS];
   size_t count = 0;
-  for (; keys; keys &= keys - 1) {
-    unsigned first = 2 * (unsigned)__builtin_ctzll(keys);
-    for (unsigned key = first; key < first + 2; key++) {
-      if (!self->pickle->entries.of[key]) continue;
-      pairs[count++] = ml_pickle_make(ML_PICKLE_STRING, key);
-      pairs[count++] = self->pickle->entries.of[key];
-    }
+  const ml_pickle_entries *entries = &self->pickle->entries;
+  for (size_t key = 0; key < entries->key_count; key++) {
+    if (!entries->of[key]) continue;
+    pairs[count++] = ml_pickle_make(ML_PICKLE_STRING, key);
+    pairs[count++] = entries->of[key];
   }
   return store(self, ML_PICKLE_DICT, &(ml_pickle_items){pairs, count, offset}, stored);
 }
 
-ml_status ml_unpickler_finish_dict(ml_unpickler *self, ml_pickle_entries entries, uint64_t offset,
-                                   ml_pickle_value *value) {
+ml_status ml_unpickler_finish_dict(ml_unpickler *self, uint64_t offset, ml_pickle_value *value) {
   *value = ML_PICKLE_ABSENT;
   ML_TRY(self->pickle->condense_dict(self->pickle->context, offset, value));
-  return *value ? ML_OK : store_dict(self, entries.keys, offset, value);
+  return *value ? ML_OK : store_dict(self, offset, value);
 }
 
 ml_status ml_unpickler_finish_sequence(ml_unpickler *self, const ml_pickle_items *items,

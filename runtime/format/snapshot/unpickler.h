@@ -50,11 +50,11 @@ static inline ml_status ml_unpickler_push(ml_unpickler *self, ml_pickle_value va
 ml_status ml_unpickler_make_string(ml_unpickler *self, const unsigned char *bytes, size_t length,
                                    ml_pickle_value *string);
 
-/* These give a complete container its final value: condensed, or else in the heap. */
+/* These give a complete container its final value: condensed, or else in the heap. A dict's
+ * values are in the pickle's `entries`. */
 ml_status ml_unpickler_finish_sequence(ml_unpickler *self, const ml_pickle_items *items,
                                        ml_pickle_value *value);
-ml_status ml_unpickler_finish_dict(ml_unpickler *self, ml_pickle_entries entries, uint64_t offset,
-                                   ml_pickle_value *value);
+ml_status ml_unpickler_finish_dict(ml_unpickler *self, uint64_t offset, ml_pickle_value *value);
 
 /* From flat.c: pushes as many flat dicts as come next in the input's buffer, which may be none.
  * What is not one, and so everything that is malformed, is left for the opcodes' own handlers. */

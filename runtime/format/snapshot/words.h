@@ -5,19 +5,19 @@
 
 #include "pool/policy/pytorch/settings.h"
 
+/* The keys of events and frames come first, as the ML_PICKLE_COMMON_KEYS. */
 /* clang-format off */
 #define ML_SNAPSHOT_KEYS(X)                                                                        \
-  X(segments) X(device_traces) X(allocator_settings) X(external_annotations)                       \
-  X(device) X(address) X(total_size) X(stream) X(segment_type) X(segment_pool_id)                  \
-  X(is_expandable) X(frames) X(blocks)                                                             \
-  X(size) X(requested_size) X(state) X(history) X(real_size)                                       \
+  X(action) X(addr) X(size) X(stream) X(time_us) X(frames) X(pool_id) X(device_free) X(memlab_tag) \
   X(filename) X(name) X(line)                                                                      \
-  X(action) X(addr) X(time_us) X(device_free) X(pool_id) X(stage)                                  \
+  X(segments) X(device_traces) X(allocator_settings) X(external_annotations)                       \
+  X(device) X(address) X(total_size) X(segment_type) X(segment_pool_id) X(is_expandable) X(blocks) \
+  X(requested_size) X(state) X(history) X(real_size) X(stage)                                      \
   X(PYTORCH_CUDA_ALLOC_CONF) X(max_split_size) X(garbage_collection_threshold)                     \
   X(expandable_segments) X(roundup_power2_divisions) X(graph_capture_record_stream_reuse)          \
   X(memlab_pools) X(no_split) X(use_on_oom) X(memlab_devices) X(policy) X(options) X(limit)        \
   X(unmatched_frees) X(stopped) X(peak_managed) X(final_managed) X(peak_bounce) X(final_bounce)   \
-  X(capacity) X(overhead) X(memlab_tag) X(version) X(fraction)                                    \
+  X(capacity) X(overhead) X(version) X(fraction)                                                   \
   X(PYTORCH_ALLOC_CONF) X(PYTORCH_NPU_ALLOC_CONF)
 
 /* The numbers in a record of memlab_devices, each named as in a track. */
