@@ -162,8 +162,9 @@ static ml_status verify(ml_replay *self, ml_verification *result) {
   ML_TRY(ml_require(self));
   const ml_track *track = self->track;
   if (!track->has_segments)
-    return ml_fail(ML_INVALID_ARGUMENT, "the trace has requests alone, and none of an allocator's "
-                                        "decisions to check; a .pickle keeps those");
+    return ml_fail(ML_INVALID_ARGUMENT,
+                   "the trace has requests alone, and none of an allocator's "
+                   "decisions to check; 'memlab convert' with --capacity adds those");
   if (self->next_op > 0) return ml_fail(ML_INVALID_ARGUMENT, "the replay has already begun");
   if (can_follow_from_empty(self)) self->device.followed = track;
   if (!self->device.followed)

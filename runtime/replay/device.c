@@ -79,12 +79,19 @@ static uint64_t address_shown_later(ml_replay_device *self) {
   return 0;
 }
 
+static uint64_t followed_address(ml_replay_device *self, ml_op_kind kind, uint64_t bytes) {
+  if (kind != ML_OP_SEGMENT_MAP) return recorded_address(self, kind, bytes);
+  /* With no model, a range's pages do not show where it starts. But only a replay records such a
+   * policy, and that gave the range the next address, as this one will. */
+  if (!self->pool->policy->model) return 0;
+  uint64_t address = recorded_address(self, kind, bytes);
+  return address ? address : address_shown_later(self);
+}
+
 static ml_status choose_address(ml_replay_device *self, ml_op_kind kind, uint64_t bytes,
                                 uint64_t *address) {
-  *address = self->followed ? recorded_address(self, kind, bytes) : 0;
-  if (!*address && self->followed && kind == ML_OP_SEGMENT_MAP)
-    *address = address_shown_later(self);
-  if (*address) return ML_OK;
+  *address = self->followed ? followed_address(self, kind, bytes) : 0;
+  if (*address && *address != self->next_address) return ML_OK; /* That one must move on. */
   if (bytes > LAST_ADDRESS - self->next_address)
     return ml_fail(ML_LIMIT_REACHED, "the replay has handed out all 2^63 addresses");
   *address = self->next_address;
