@@ -169,6 +169,16 @@ describe("the planned policy", function()
       assert.same({ 300, 200 }, { reserved(ops), reserved("pool 1 use_on_oom\n" .. ops) })
     end)
 
+    it("does not give a pool what it needs only after the job's peak", function()
+      local warm_up = "a 8 1000 0\nf 8\n"
+      assert.equal(1010, reserved("a 1 10 0 pool=1\n" .. warm_up .. "a 2 1000 0 pool=1\n"))
+      assert.equal(1010, reserved("a 1 10 0 pool=1\nf 1\n" .. warm_up .. "a 2 1000 0 pool=1\n"))
+    end)
+
+    it("still reuses a pool's bytes across the job's peak, where that needs less", function()
+      assert.equal(250, reserved "a 1 200 0 pool=1\nf 1\na 2 50 0\nf 2\na 3 200 0 pool=1\n")
+    end)
+
     it("fits in no less", function()
       local job = folder:write("job", GRAPH .. "a 3 100 0\n")
       assert.equal(300, ml.fit(job, { policy = "planned" }).min_capacity_bytes)
