@@ -154,9 +154,10 @@ describe("an interrupted sweep", function()
     assert.equal("5", ran)
   end)
 
-  it("keeps the row of a folder of ranks until a file in it changes, comes or goes", function()
+  it("keeps the row of a folder of ranks until a rank changes, comes or goes", function()
     for change, expected in pairs {
       ["true"] = { "2", 2e8 },
+      ["echo 'step 1' >ranks/train.log; cp grid.yaml* ranks; touch ranks/0.out"] = { "2", 2e8 },
       ["echo 'a 1 900000000 0' >ranks/rank0.trace"] = { "1", 9e8 },
       ["mkdir ranks/late; echo 'a 1 300000000 0' >ranks/late/rank2.trace"] = { "1", 3e8 },
       ["rm ranks/rank1.trace"] = { "1", 1e8 },

@@ -19,7 +19,7 @@
 #include "core/unwinding.h"
 #include "format/formats.h"
 #include "format/lines.h"
-#include "format/ranks/members.h"
+#include "format/ranks/listing.h"
 #include "native/binding.h"
 
 static int compare_versions(const void *left, const void *right) {
@@ -123,26 +123,13 @@ static int recording_format(lua_State *L) {
   return 2;
 }
 
-/* Of the names and sizes of the files that loading a folder would look at. */
-static ml_status sum_listing(ml_input *folder, uLong *sum) {
-  ml_members members;
-  ml_status status = ml_members_open(folder, &members);
-  for (size_t i = 0; status == ML_OK && i < members.list.count; i++) {
-    const ml_member *member = &members.list.items[i];
-    struct stat file;
-    int64_t size = stat(member->path, &file) == 0 ? file.st_size : -1;
-    *sum = crc32_z(*sum, (const Bytef *)member->name, strlen(member->name) + 1);
-    *sum = crc32_z(*sum, (const Bytef *)&size, sizeof size);
-  }
-  ml_members_close(&members);
-  return status;
-}
-
-static int listing_checksum(lua_State *L) {
-  ml_input folder = {.name = mlua_check_text(L, 1, "the path"), .is_folder = true};
-  uLong sum = 0;
-  ml_status status = sum_listing(&folder, &sum);
-  lua_pushnumber(L, (double)sum);
+static int checksum_ranks(lua_State *L) {
+  ml_input folder = {.name = mlua_check_text(L, 1, "the path"),
+                     .limits = mlua_check_file_limits(L, 2),
+                     .is_folder = true};
+  uint32_t sum;
+  ml_status status = ml_checksum_ranks(&folder, &sum);
+  lua_pushnumber(L, sum);
   return status == ML_OK;
 }
 
@@ -262,7 +249,7 @@ void mlua_add_files(lua_State *L) {
                                       {"file_stamp", file_stamp},
                                       {"is_same_file", is_same_file},
                                       {"checksum", checksum},
-                                      {"listing_checksum", listing_checksum},
+                                      {"checksum_ranks", checksum_ranks},
                                       {"path_of", path_of},
                                       {"write_file", write_file},
                                       {"check_output", check_output},

@@ -384,7 +384,7 @@
 ---@field gauges memlab.InternalGauges
 ---@field find_files fun(pattern: string): string[] As a shell would, with numbers in order.
 ---@field file_stamp fun(path: string): string? It changes with the file. Only for a regular one.
----@field listing_checksum fun(path: string): integer? Of the names and sizes of a folder's files.
+---@field checksum_ranks fun(folder: string, limits: table): integer? Of their names and sizes.
 ---@field is_same_file fun(a: string, b: string): boolean
 ---@field inputs memlab.InputRecord
 ---@field recording_format fun(path: string, limits: table): string?, boolean? And if it is foreign.

@@ -6,6 +6,7 @@ local fit = require "memlab.analysis.fit"
 local inputs = require "memlab.inputs"
 local jobs = require "memlab.job"
 local json = require "memlab.json"
+local limits = require "memlab.limits"
 local native = require "memlab.native"
 local reruns = require "memlab.job.reruns"
 local sessions = require "memlab.session"
@@ -45,12 +46,12 @@ local function new(journal, threads, search)
   return setmetatable(self, Runner)
 end
 
----A folder of ranks is another job once a file has come or gone, which its inputs do not show.
+---A folder of ranks is another job once a rank has come or gone, which its inputs do not show.
 ---@param path string
 ---@return table|false key False if it is no folder.
 function Runner:folder_key(path)
   if self.folder_keys[path] == nil then
-    local listing = internal.listing_checksum(path)
+    local listing = internal.checksum_ranks(path, limits.current)
     self.folder_keys[path] = listing and { path, listing } or false
   end
   return self.folder_keys[path]
