@@ -15,6 +15,8 @@ describe("sweep --slurm", function()
     ["--slurm --sbatch --quiet"] = "sbatch would not tell memlab the job's id",
     ["--slurm --sbatch job.sh"] = "'job.sh' is no option",
     ["--slurm --sbatch '-p cpu --time=5 job.sh'"] = "'job.sh' is no option",
+    ["--slurm --sbatch '--exclusive job.sh'"] = "'job.sh' is no option",
+    ["--slurm --sbatch '-vH job.sh'"] = "'job.sh' is no option",
     ["--slurm --sbatch '--wait-all-nodes 1 --qos a -Aa -q Q -HJ x'"] = "--slurm needs sbatch",
   } do
     it(("refuses %s, and leaves nothing"):format(flags), function()

@@ -37,6 +37,29 @@ local REFUSED = {
   wrap = { reason = "memlab gives sbatch the script itself" },
 }
 
+---Its options that never take the next word as their value.
+local SWITCH_LETTERS = "[HOksv]"
+local SWITCHES = {
+  "contiguous",
+  "exclusive",
+  "get-user-env",
+  "hold",
+  "ignore-pbs",
+  "nice",
+  "no-kill",
+  "no-requeue",
+  "overcommit",
+  "oversubscribe",
+  "parsable",
+  "propagate",
+  "reboot",
+  "requeue",
+  "spread-job",
+  "test-only",
+  "use-min-nodes",
+  "verbose",
+}
+
 ---A user's standing choices that would hide a job, spare it, or keep sbatch from returning.
 local UNSET = [[unset SBATCH_WAIT $(env | sed -En 's/^((SQUEUE|SCANCEL)_[A-Z_]*)=.*/\1/p')]]
 
@@ -93,10 +116,19 @@ end
 ---@param word string
 ---@return string?
 local function refused_option(word)
-  local start, letter = word:match "^%-%-([^=][^=]+)", word:match "^%-[HOsv]*(%a)"
+  local start, letter =
+    word:match "^%-%-([^=][^=]+)", word:match("^%-" .. SWITCH_LETTERS .. "*(%a)")
   return tables.find(tables.sorted_keys(REFUSED), function(name)
     return start and name:sub(1, #start) == start or letter and letter == REFUSED[name].letter
   end)
+end
+
+---@param word string
+---@return boolean
+local function takes_next_word(word)
+  local name, letter = word:match "^%-%-([^=]+)$", word:match("^%-" .. SWITCH_LETTERS .. "*(%a)$")
+  return name ~= nil and not tables.contains(SWITCHES, name)
+    or letter ~= nil and not letter:find(SWITCH_LETTERS)
 end
 
 ---Why sbatch cannot be given these arguments, if it cannot.
@@ -111,7 +143,7 @@ function slurm.refusal(arguments)
     elseif word == "--" or not (is_option or may_be_value) then
       return ("'%s' is no option, and memlab gives sbatch the script itself"):format(word)
     end
-    may_be_value = word:find "^%-%-[^=]+$" or word:find "^%-[HOsv]*%a$"
+    may_be_value = takes_next_word(word)
   end
 end
 
