@@ -29,11 +29,17 @@ describe("the prompt, through a pipe", function()
     assert.equal("5\n2\n", repl("exit = 5\nexit\n2\n").stdout)
   end)
 
+  it("blames an error in a lone call on the line that was typed", function()
+    assert.equal(("memlab: prompt:1: x\n"):rep(2), repl("error 'x'\nassert(false, 'x');\n").stderr)
+    assert.matches("prompt:1: bad argument #1 to 'rep'", repl("string.rep()\n").stderr)
+  end)
+
   it("leaves with the status that exit is given, from anywhere in a statement", function()
     for line, status in pairs {
       ["exit(3)"] = 3,
       ["quit(1 + 2)"] = 3,
       ["exit 3"] = 3,
+      ["exit -- bye"] = 0,
       ["exit(false)"] = 1,
       ["exit(true)"] = 0,
       ["if gpu then exit(4) end print 'late'"] = 4,

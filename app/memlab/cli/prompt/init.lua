@@ -71,7 +71,10 @@ end
 local function compile(source)
   local expression, expression_problem = load("return " .. source, "=prompt", "t")
   if expression then
-    return expression
+    -- After a tail call, an error would be blamed on the prompt's own code.
+    local whole = source:gsub(";%s*$", "")
+    return load("return (function(...) return ... end)(" .. whole .. "\n)", "=prompt", "t")
+      or expression
   end
   local statement, problem = load(without_local(source), "=prompt", "t")
   if statement then
@@ -127,7 +130,7 @@ end
 ---@param source string
 ---@return string
 local function as_call_if_exit(source)
-  local word, code = source:match "^%s*(%a+)%s*(%d*)%s*;?%s*$"
+  local word, code = source:gsub("%-%-.*", ""):match "^%s*(%a+)%s*(%d*)%s*;?%s*$"
   local is_exit = word and rawget(_G, word) == exit and not source:find(word .. "%d")
   return is_exit and (word == "exit" or word == "quit") and ("%s(%s)"):format(word, code) or source
 end
