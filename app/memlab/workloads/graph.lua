@@ -157,7 +157,7 @@ end
 
 ---Calls `fn(graph, x, ...)` as a module, which has a scope and holds `x` until it returns.
 ---@param name string Within the open module.
----@param fn fun(graph: memlab.Graph, x: memlab.Value, ...: any): memlab.Value, any
+---@param fn fun(graph: memlab.Graph, x: memlab.Value, ...: any): (memlab.Value, any)
 ---@param x memlab.Value
 ---@param ... any
 ---@return memlab.Value
