@@ -14,6 +14,16 @@ local function read(path)
   return content
 end
 
+---LuaJIT has a bytecode of its own for a loop that names `pairs` or `next`. Compiled, such a loop
+---may end early or never in some releases, Debian 12's among them. Other names get the usual one.
+---@param source string
+---@return string
+local function with_plain_loops(source)
+  local LOOP = "(\n *for [%w_, ]+ in )"
+  return "local plain_pairs, plain_next = pairs, next; "
+    .. source:gsub(LOOP .. "pairs%f[^%w_]", "%1plain_pairs"):gsub(LOOP .. "next,", "%1plain_next,")
+end
+
 local arrays, rows, sources = {}, {}, {}
 
 ---@param name string
@@ -33,7 +43,7 @@ for position = 2, #arg do
   local content, is_lua = read(path or arg[position]), arg[position]:find "%.lua$"
   sources[#sources + 1] = is_lua and content or nil
   if name then
-    embed(name, is_lua and content or ("return %q"):format(content))
+    embed(name, is_lua and with_plain_loops(content) or ("return %q"):format(content))
   end
 end
 embed("memlab.reference", gather_reference(table.concat(sources, "\n")))

@@ -219,7 +219,12 @@ static ml_status wait_until(ml_scheduler *base, ml_clock_kind kind, uint64_t tim
   return suspend(self);
 }
 
+/* Nothing here would catch an error, and to set a key that is not there may allocate. */
 static void forget(lua_State *L, const void *key) {
+  mlua_get_private(L, key);
+  bool is_set = !lua_isnil(L, -1);
+  lua_pop(L, 1);
+  if (!is_set) return;
   lua_pushnil(L);
   mlua_set_private(L, key);
 }
