@@ -231,6 +231,7 @@ static ml_status recognise(ml_span head, bool *is_log) {
   ml_status status = ML_OK;
   bool is_header = false;
   for (size_t i = 0; i < ML_MAX_TITLE_LINES && status == ML_OK && !is_header; i++) {
+    if (ml_span_is_empty(head)) break;
     ml_span line = ml_span_take_line(&head);
     if (ml_is_text_trace(line)) continue; /* Its tags could say anything. */
     status = try_header(&table, line, &is_header);

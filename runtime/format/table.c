@@ -64,7 +64,8 @@ static bool is_comment(ml_span line) {
 }
 
 ml_status ml_table_split_row(ml_table *table, ml_span line) {
-  if (is_comment(line)) line.end = line.start;
+  table->cell_count = table->filled_count = 0;
+  if (ml_span_is_empty(line) || is_comment(line)) return ML_OK;
   ML_TRY(ml_table_split(table, line, table->separator));
   if (table->filled_count == 0) return ML_OK;
   if (table->cell_count >= table->width && table->filled_count <= table->width) return ML_OK;

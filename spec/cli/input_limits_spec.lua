@@ -16,6 +16,48 @@ local function gzip(content)
   return shell.run("gzip", {}, content).stdout
 end
 
+describe("a log", function()
+  local FLOOD = ("CUDA error: out of memory\n"):rep(600)
+
+  it("has as many messages as a trace has events, alone or with others", function()
+    local files, words = { ["job/0.log"] = FLOOD, ["job/1.log"] = FLOOD }, "only 1000 messages"
+    assert_ends(0, "memlab explain job/0.log --max-events 1000", files, "600 times")
+    assert_ends(2, "cat job/* | memlab explain - --max-events 1000", files, words)
+    assert_ends(2, "memlab explain job --max-events 1000", files, words)
+  end)
+
+  it("cannot be endless", function()
+    assert_ends(2, "yes | memlab explain - --max-unpacked 8MiB", {}, "--max-unpacked raises")
+  end)
+
+  it("may expand as far as gzip takes it, but not again in a zip", function()
+    local packed = gzip(("step 10\n"):rep(2 ^ 20)):rep(34) .. gzip(FLOOD)
+    local files = { log = packed, zip = zip { { "job.log", packed:rep(7), method = 8 } } }
+    assert_ends(0, "memlab explain log", files, "600 times")
+    assert_ends(2, "memlab explain zip", files, "--max-expansion raises")
+    files.zip = zip { { "job.log", packed:rep(7), method = 8 }, { "other.log", FLOOD } }
+    assert_ends(0, "memlab explain zip", files, "--max-expansion raises")
+  end)
+end)
+
+describe("a zip", function()
+  it("has at most 65,536 files", function()
+    local one = zip({ { "a", "" } }, true)
+    local body, entry, ending = one:match "^(.-)(PK\1\2.-)(PK\6\6.*)"
+    local function eight(number)
+      return require("ffi").string(require("ffi").new("uint64_t[1]", number), 8)
+    end
+    local count = 65537
+    local many = table.concat {
+      body,
+      entry:rep(count),
+      ending:sub(1, 24) .. eight(count):rep(2) .. eight(count * #entry) .. ending:sub(49, 64),
+      eight(#body + count * #entry) .. ending:sub(73),
+    }
+    assert_ends(2, "memlab explain zip", { zip = many }, "more than 65536 files")
+  end)
+end)
+
 describe("a script's tasks", function()
   it("have a limit on how many are unfinished", function()
     local script = "local ml = require 'memlab' while true do ml.spawn(ml.sleep, 1) end"

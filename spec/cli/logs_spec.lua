@@ -146,13 +146,21 @@ describe("a message is read", function()
     check_alone(table.concat(lines) .. MESSAGE)
   end)
 
-  it("among a flood of other errors, with a warning", function()
+  it("among a flood of other errors, each of which is counted", function()
     local flood = ("CUDA error: out of memory\n"):rep(100000)
-    local result = logs.explain(flood .. MESSAGE .. "\n" .. flood)
+    local result = logs.explain(flood .. MESSAGE .. "\n" .. OTHER .. "\n" .. flood)
     check(result)
-    assert.equal(100001, result.line)
-    assert.contains(result.warnings[1], "only sampled")
-    assert.same({}, logs.explain(flood:sub(1, 26 * 60000) .. MESSAGE).warnings)
+    assert.same({ 1, 100001, 100002 }, tables.pluck(result.failures, "line"))
+    assert.same({ 200000, 1, 1 }, tables.pluck(result.failures, "count"))
+    assert.same({}, result.warnings)
+  end)
+
+  it("after more warnings than are kept", function()
+    local lines = {}
+    for rank = 1, 5000 do
+      lines[rank] = ("[rank%d]: allocation failed with OOM on device 2\n"):format(rank)
+    end
+    check(logs.explain(table.concat(lines) .. MESSAGE .. "\nDetected 1 oom_kill event\n"))
   end)
 
   it("twice from one line", function()

@@ -81,7 +81,6 @@ static void set_file(lua_State *L, const ml_log *log, uint32_t file) {
 static void push_log(lua_State *L, const ml_log *log) {
   lua_newtable(L);
   mlua_set_number(L, "omitted", (double)log->omitted);
-  mlua_set_boolean(L, "is_sampled", log->is_sampled);
   mlua_set_text(L, "damage", log->damage);
   lua_newtable(L);
   for (size_t i = 0; i < log->messages.count; i++) {

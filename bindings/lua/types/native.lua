@@ -66,7 +66,6 @@
 ---@field tables memlab.LogTable[]
 ---@field omitted integer
 ---@field damage string?
----@field is_sampled boolean Whether there were so many messages that some were not read.
 
 ---@class memlab.InternalLog
 ---@field load fun(path: string, limits: table<string, integer>): memlab.Trace?, memlab.Log?

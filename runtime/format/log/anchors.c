@@ -66,7 +66,6 @@ static size_t hash_at(const char *bytes) {
 
 void ml_index_anchors(ml_anchor_index *index) {
   _Static_assert(sizeof index->offsets == 1 << HASH_BITS, "each hash has an entry");
-  _Static_assert(ML_COUNT_OF(anchors) <= ML_MOST_ANCHORS, "callers keep a place for each");
   memset(index, 0, sizeof *index);
   for (const ml_anchor *each = anchors; each < anchors + ML_COUNT_OF(anchors); each++) {
     ML_ASSERT(strlen(each->text) >= SHORTEST_ANCHOR && strlen(each->text) <= ML_LONGEST_ANCHOR);

@@ -4,7 +4,7 @@
 
 #include "format/log/log.h"
 
-enum { ML_LONGEST_ANCHOR = 48, ML_MOST_ANCHORS = 64 };
+enum { ML_LONGEST_ANCHOR = 48 };
 
 typedef struct ml_anchor {
   const char *text;

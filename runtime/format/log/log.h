@@ -9,13 +9,17 @@
 #include "format/lines.h"
 
 enum {
-  ML_LOG_MESSAGES = 4096, /* Different ones that are kept, besides the log's last. */
+  ML_LOG_MESSAGES = 4096, /* Different ones that are kept, and then a few more of each kind. */
   ML_LOG_MESSAGES_OF_A_SENDER = 8,
   ML_LOG_PROCESSES = 16,         /* The largest that a message lists. */
   ML_LOG_TABLES = 16,            /* Of a kind, before the first message, and again after it. */
   ML_LOG_TABLE_SIZE = 16 * 1024, /* From a table's heading on. */
   ML_LOG_TABLES_OF_FILES = 256,  /* In a log that is made of several. */
   ML_LOG_NO_NUMBER = -1,
+
+  /* Text that is only searched may expand so many times further than other files. By default that
+   * is more than one gzip can give. */
+  ML_LOG_EXPANSION = 6,
 };
 
 /* Each is named for the words that come with it. */
@@ -84,7 +88,7 @@ typedef struct ml_table {
 typedef struct ml_log {
   ML_ARRAY(ml_message) messages; /* In the log's order. */
   uint64_t omitted;              /* Appearances of messages that are not kept. */
-  bool is_sampled;               /* Whether there were so many that some were not read at all. */
+  uint64_t phrases;              /* The anchors that were parsed. */
   ML_ARRAY(ml_table) tables;     /* In no order. */
   char *damage;                  /* Why the rest could not be read, if it could not. */
   ML_ARRAY(char *) files;        /* The names of the logs that were added, if it is made so. */
@@ -93,6 +97,9 @@ typedef struct ml_log {
 /* Reads the rest of the input. A file that turns out to be damaged fails only if no message came
  * before that. Destroy the log even if this fails. */
 ml_status ml_scan_log(ml_input *input, ml_log *log);
+
+/* Holds the phrases of one log, or of several, to the input's limits. */
+ml_status ml_check_phrases(const ml_input *input, uint64_t count);
 
 /* Adds the findings of one file of several, if it has a message. The rank, which may be
  * ML_LOG_NO_NUMBER, is that of each line that names none. */

@@ -1,4 +1,5 @@
 /* The one pass over a log, and the choice of what is kept. */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "core/hash.h"
@@ -11,9 +12,7 @@ enum {
   OPENINGS = 64,        /* Pieces that are remembered: enough for many ranks that write at once. */
   SHORTEST_TABLE = 256, /* No heading is so soon after another. */
 
-  /* So many anchors are read, and one more for so many bytes. Past that, windows are sampled. */
-  FREE_READINGS = 1 << 16,
-  BYTES_PER_READING = 32 * 1024,
+  EXPANSION_OF_A_PHRASE = 128,
 
   /* The search for the rest of messages may pass over this much, and one byte in so many read. */
   FREE_PASSING_OVER = 4 << 20,
@@ -33,6 +32,7 @@ typedef struct table_slots {
 typedef struct scanner {
   ml_log *log;
   ml_anchor_index index;
+  uint64_t max_expansion;
 
   ml_span window;
   uint64_t window_offset;
@@ -42,7 +42,7 @@ typedef struct scanner {
   stretch openings[OPENINGS]; /* A ring of those that have been read. */
   size_t opening_count;
   uint64_t openings_end;
-  uint64_t readings, passed_over;
+  uint64_t passed_over;
 
   ml_map positions;     /* Of the messages, by their hashes. */
   ml_map sender_counts; /* How many of them each has. */
@@ -98,6 +98,20 @@ static void remember_opening(scanner *s, const ml_surroundings *text) {
   }
 }
 
+static bool has_figures(const ml_message *message) {
+  return message->statement.figures[ML_FIGURE_free].step > 0;
+}
+
+/* A full log still takes a few of each kind, so that thousands of warnings hide no failure. */
+static bool has_room(const ml_log *log, const ml_message *message) {
+  size_t alike = 0;
+  for (size_t i = ML_LOG_MESSAGES; i < log->messages.count; i++) {
+    const ml_message *kept = &log->messages.items[i];
+    alike += has_figures(kept) == has_figures(message) && strcmp(kept->kind, message->kind) == 0;
+  }
+  return alike < ML_LOG_MESSAGES_OF_A_SENDER;
+}
+
 static ml_status keep_message(scanner *s, const ml_message *message) {
   const ml_statement *statement = &message->statement;
   uint64_t sender = ml_hash_add(ml_hash_bytes(&message->sender, sizeof message->sender),
@@ -110,7 +124,7 @@ static ml_status keep_message(scanner *s, const ml_message *message) {
     return ML_OK;
   }
   count = count == ML_MAP_NONE ? 0 : count;
-  if (count == ML_LOG_MESSAGES_OF_A_SENDER || s->log->messages.count == ML_LOG_MESSAGES) {
+  if (count == ML_LOG_MESSAGES_OF_A_SENDER || !has_room(s->log, message)) {
     s->log->omitted += s->last.count;
     s->last = *message;
     return ML_OK;
@@ -186,7 +200,7 @@ static ml_surroundings surroundings(ml_span window, const char *at, uint64_t pas
 static ml_status read_anchor(scanner *s, const ml_anchor *anchor, const char *at) {
   ml_surroundings text = surroundings(s->window, at, s->passed_over, offset_of(s, at));
   if (anchor->kind && is_in_opening(s, offset_of(s, at))) return ML_OK;
-  s->readings++;
+  s->log->phrases++;
   if (!anchor->kind) return keep_table(s, anchor->table, text.before, text.after);
   ml_message message;
   bool is_message = ml_read_message(anchor, &text, &message);
@@ -198,32 +212,6 @@ static ml_status read_anchor(scanner *s, const ml_anchor *anchor, const char *at
   return keep_message(s, &message);
 }
 
-static ml_status read_every_anchor(scanner *s, ml_span rest, const char *stop) {
-  for (const ml_anchor *anchor; (anchor = ml_find_anchor(&s->index, &rest, stop)); rest.start++)
-    ML_TRY(read_anchor(s, anchor, rest.start));
-  return ML_OK;
-}
-
-/* Reads only the last of each, so that a flood of one phrase hides no other, nor the log's end. */
-static ml_status sample_anchors(scanner *s, ml_span rest, const char *stop) {
-  struct {
-    const ml_anchor *anchor;
-    const char *at;
-  } last[ML_MOST_ANCHORS]; /* In the log's order. */
-  size_t count = 0;
-  for (const ml_anchor *anchor; (anchor = ml_find_anchor(&s->index, &rest, stop)); rest.start++) {
-    size_t i = 0;
-    while (i < count && last[i].anchor != anchor) i++;
-    s->log->is_sampled |= i < count;
-    count += i == count;
-    for (; i + 1 < count; i++) last[i] = last[i + 1];
-    last[i].anchor = anchor;
-    last[i].at = rest.start;
-  }
-  for (size_t i = 0; i < count; i++) ML_TRY(read_anchor(s, last[i].anchor, last[i].at));
-  return ML_OK;
-}
-
 /* Searches from `seen` bytes into the window, and leaves as many of those that it searched. */
 static ml_status scan_window(scanner *s, ml_input *input, bool is_last, size_t *seen) {
   s->window = ml_input_text(input);
@@ -231,13 +219,30 @@ static ml_status scan_window(scanner *s, ml_input *input, bool is_last, size_t *
   s->counted = s->window.start + *seen;
   const char *stop = is_last ? s->window.end : s->window.end - ML_LOG_AHEAD;
   ml_span rest = {s->counted, s->window.end};
-  bool is_flooded = s->readings > FREE_READINGS + s->window_offset / BYTES_PER_READING;
-  ML_TRY(is_flooded ? sample_anchors(s, rest, stop) : read_every_anchor(s, rest, stop));
+  for (const ml_anchor *anchor; (anchor = ml_find_anchor(&s->index, &rest, stop)); rest.start++)
+    ML_TRY(read_anchor(s, anchor, rest.start));
   line_at(s, stop);
   ml_span kept = behind(s->window, stop);
   input->next = (const unsigned char *)kept.start;
   *seen = ml_span_length(kept);
   return ML_OK;
+}
+
+/* A phrase is parsed, so it counts as an event, and as some bytes of expansion. */
+ml_status ml_check_phrases(const ml_input *input, uint64_t count) {
+  if (count > input->limits.max_events)
+    return ml_fail(ML_BAD_INPUT,
+                   "a log can have only %" PRIu64 " messages" ML_RAISED_BY("--max-events"),
+                   input->limits.max_events);
+  return ml_input_check_expansion(input, count * EXPANSION_OF_A_PHRASE);
+}
+
+/* Nothing else would bound a pipe's bytes. */
+static ml_status check_limits(const scanner *s, const ml_input *input) {
+  ml_input as_given = *input;
+  as_given.limits.max_expansion = s->max_expansion;
+  ML_TRY(ml_check_phrases(&as_given, s->log->phrases));
+  return input->file_size ? ML_OK : ml_input_check_unpacked(input, ml_input_end_offset(input));
 }
 
 /* What was read before any damage is still searched: a job that is killed leaves its log so. */
@@ -249,6 +254,7 @@ static ml_status scan(scanner *s, ml_input *input) {
     if (reading != ML_OK && reading != ML_BAD_INPUT) return reading;
     is_last = input->is_drained || reading != ML_OK;
     ML_TRY(scan_window(s, input, is_last, &seen));
+    ML_TRY(ml_at_byte(input, ml_input_offset(input), check_limits(s, input)));
   }
   if (reading != ML_OK) {
     if (s->log->messages.count == 0) return reading;
@@ -262,7 +268,9 @@ static ml_status scan(scanner *s, ml_input *input) {
 ml_status ml_scan_log(ml_input *input, ml_log *log) {
   scanner *s = calloc(1, sizeof *s);
   if (!s) return ml_fail_no_host_memory();
-  input->limits.max_expansion = UINT64_MAX; /* To scan takes no more memory as a log grows. */
+  s->max_expansion = input->limits.max_expansion;
+  input->limits.max_expansion =
+      ml_min(s->max_expansion, UINT64_MAX / ML_LOG_EXPANSION) * ML_LOG_EXPANSION;
   s->log = log;
   s->line = 1;
   ml_index_anchors(&s->index);
@@ -288,11 +296,10 @@ ml_status ml_log_add(ml_log *log, const ml_log *part, const char *name, int64_t 
     return ml_fail_no_host_memory();
 
   log->omitted += part->omitted;
-  log->is_sampled |= part->is_sampled;
   for (size_t i = 0; i < part->messages.count; i++) {
     ml_message message = part->messages.items[i];
     place(&message.sender, &message.file, log, rank);
-    if (log->messages.count < ML_LOG_MESSAGES)
+    if (has_room(log, &message))
       ML_TRY(ml_array_append(&log->messages, message));
     else
       log->omitted += message.count;

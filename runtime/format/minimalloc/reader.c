@@ -77,8 +77,10 @@ static ml_status recognise(ml_span head, bool *is_its_own) {
   ml_table table = {0};
   header found;
   ml_status status = ML_OK;
-  for (size_t i = 0; i < ML_MAX_TITLE_LINES && status == ML_OK && !table.separator; i++)
+  for (size_t i = 0; i < ML_MAX_TITLE_LINES && status == ML_OK && !table.separator; i++) {
+    if (ml_span_is_empty(head)) break;
     status = try_header(&table, ml_span_take_line(&head), &found);
+  }
   *is_its_own = table.separator;
   ml_table_destroy(&table);
   return status;

@@ -33,7 +33,7 @@ typedef struct job {
   ml_trace *trace;
   size_t recordings;
   ml_map writers, patterns; /* Of the recordings, each to the position of one. */
-  uint64_t events, unpacked, expanded;
+  uint64_t events, phrases, unpacked, expanded;
 } job;
 
 #define FOR_EACH_FILE(each, self)                                                                  \
@@ -52,7 +52,7 @@ static bool is_files_fault(ml_status status) {
 static void count_and_close(job *self, ml_input *input, bool is_log) {
   uint64_t unpacked = input->gzip || input->source.read ? ml_input_end_offset(input) : 0;
   self->unpacked += unpacked;
-  self->expanded += is_log ? 0 : unpacked;
+  self->expanded += is_log ? unpacked / ML_LOG_EXPANSION : unpacked;
   if (self->whole->is_folder) self->whole->stored_bytes += input->stored_bytes;
   ml_input_close(input);
 }
@@ -62,6 +62,7 @@ static ml_status check_totals(const job *self) {
   ml_status status = ml_input_check_unpacked(whole, self->unpacked);
   if (status == ML_OK) status = ml_input_check_expansion(whole, self->expanded);
   if (status == ML_OK) status = ml_check_events(whole, self->events);
+  if (status == ML_OK) status = ml_check_phrases(whole, self->phrases);
   if (status == ML_OK) status = ml_check_devices(&whole->limits, self->trace->tracks.count);
   return status == ML_OK ? ML_OK : ml_fail(status, "%s: %s", whole->name, ml_last_error_cause());
 }
@@ -204,19 +205,31 @@ static ml_status refuse_whole(const job *self, bool reads_logs) {
                  cause ? cause : "");
 }
 
-static ml_status read_log(job *self, const file *each, ml_log *log) {
+/* That it could not be searched to its end says more than why it is no recording. */
+static ml_status pass_over_log(file *each) {
+  free(each->cause);
+  each->has_format = true;
+  return keep_cause(each);
+}
+
+static ml_status read_log(job *self, file *each, ml_log *log) {
   const ml_member *member = member_of(self, each);
   const ml_format *format = NULL;
   ml_log own = {0};
   ml_input input;
   ml_status status = ml_member_open(&self->members, member, self->whole->limits, &input);
   if (status == ML_OK) status = ml_identify(&input, &format);
-  if (format == &ml_text_format || format == &ml_unknown_text) status = ml_scan_log(&input, &own);
+  bool is_text = format == &ml_text_format || format == &ml_unknown_text;
+  errno = 0;
+  if (is_text) status = ml_scan_log(&input, &own);
   count_and_close(self, &input, true);
+  self->phrases += own.phrases;
   uint32_t rank = each->name.ranks[ML_LABELLED];
   if (status == ML_OK)
     status =
         ml_log_add(log, &own, member->name, rank == ML_NO_RANK ? ML_LOG_NO_NUMBER : (int64_t)rank);
+  else if (is_text && is_files_fault(status))
+    status = pass_over_log(each);
   ml_log_destroy(&own);
   return status == ML_OK || is_files_fault(status) ? check_totals(self) : status;
 }

@@ -8,9 +8,6 @@ local policies = require "memlab.policy"
 local settings = require "memlab.settings"
 local tables = require "memlab.tables"
 
-local SAMPLED = "the log has so many messages that its later parts were only sampled, and the "
-  .. "counts are too low"
-
 ---Dates with times, as in ISO 8601, vLLM's logs and glog's.
 local TIMES = {
   "(%d%d%d%d)[-/](%d%d)[-/](%d%d)[T _](%d%d):(%d%d):(%d%d)[.,]?(%d*)",
@@ -225,6 +222,5 @@ return function(op, log, given)
     tables.append({ about_order(result, explained, given.at ~= nil) }, advice.notes(result, chosen))
   result.command = advice.command(result, chosen, result.nvidia_smi)
   result.warnings = { log.damage and log.damage .. "; only what comes before that was read" }
-  tables.include(result.warnings, log.is_sampled and SAMPLED or nil)
   return result
 end
