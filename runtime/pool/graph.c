@@ -8,7 +8,7 @@
 /* A clock is a position in the graph's `clocks`, where its width is followed by that many counts of
  * launches. Every clock has reached the first, which has no width. */
 #define EMPTY_CLOCK 0U
-#define UNREACHABLE UINT32_MAX
+#define MOST_CLOCK_ENTRIES (1 << 26)
 
 /* A stream after one of its steps. Its own launches are counted apart, so one needs no new clock.
  */
@@ -24,7 +24,7 @@ typedef struct ml_graph_stream {
   uint16_t number;
   uint32_t last_launch;          /* Among the graph's, counted from 1. */
   ML_ARRAY(point) points;        /* The first is from before any step. */
-  ML_ARRAY(uint32_t) candidates; /* Its own deferred blocks, by their position among all. */
+  ML_ARRAY(uint32_t) candidates; /* Its deferred blocks that may be joined, by position. */
   size_t refused; /* So many of those were not joined, and nothing has changed that. */
 } member;
 
@@ -59,8 +59,9 @@ static uint32_t launches_before_all(const ml_graph *graph, const member *stream,
 
 /* For two clocks. */
 static ml_status reserve_clocks(ml_graph *graph) {
-  if (graph->clocks.count > ONE_NODE - 4 * ML_MAX_GRAPH_STREAMS)
-    return ml_fail(ML_LIMIT_REACHED, "the graph has too many waits");
+  if (graph->clocks.count > MOST_CLOCK_ENTRIES)
+    return ml_fail(ML_LIMIT_REACHED, "a graph's waits times its streams are at most %d",
+                   MOST_CLOCK_ENTRIES / 2);
   return ml_array_reserve(&graph->clocks, 2 * (1 + graph->streams.count));
 }
 
@@ -94,7 +95,6 @@ static uint32_t add_common_clock(ml_graph *graph, const member *streams[2], cons
 }
 
 static bool has_reached(const ml_graph *graph, const member *stream, uint32_t clock) {
-  if (clock == UNREACHABLE) return false;
   point now = latest(stream);
   for (size_t place = 0; place < graph->clocks.items[clock]; place++)
     if (now.common == NO_NODE ||
@@ -267,10 +267,9 @@ void ml_graph_defer(ml_pool *pool, ml_index block) {
   FOR_EACH_FENCE(fence, pool, block) {
     if (fence->stream != own) step_for_free(pool, fence->stream, &found);
   }
-  if (ml_graph_has_stream(pool, own))
+  if (found.are_captured && found.have_work)
     ml_array_push(&member_of(pool, own)->candidates, (uint32_t)graph->deferred.count);
-  deferred_block added = {block, found.are_captured && found.have_work ? found.clock : UNREACHABLE};
-  ml_array_push(&graph->deferred, added);
+  ml_array_push(&graph->deferred, ((deferred_block){block, found.clock}));
 }
 
 static void retire(ml_pool *pool, deferred_block *deferred) {

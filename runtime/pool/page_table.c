@@ -156,6 +156,8 @@ void ml_page_release(ml_pool *pool, ml_page_entry *page) {
 
 /* ---- Mappings ---- */
 
+enum { MOST_GRANULES = 1 << 25 }; /* Of all ranges. Each takes a pointer, mapped or not. */
+
 static size_t granule_of(const ml_pool *pool, const ml_paged_range *range, uint64_t address) {
   return (address - range->span.address) / pool->page_table->granule;
 }
@@ -175,11 +177,21 @@ static void set_granules(const ml_pool *pool, const ml_page_mapping *of, ml_page
     of->range->granules.items[granule] = value;
 }
 
+static ml_status extend_granules(ml_page_table *table, ml_paged_range *range, size_t end) {
+  for (; range->granules.count < end; table->granule_count++) {
+    if (table->granule_count == MOST_GRANULES)
+      return ml_fail(ML_LIMIT_REACHED,
+                     "a pool's reserved segments, each up to its last mapping, span at most %s",
+                     ml_format_size(MOST_GRANULES * table->granule).text);
+    ML_TRY(ml_array_append(&range->granules, NULL));
+  }
+  return ML_OK;
+}
+
 ml_status ml_page_map(ml_pool *pool, ml_paged_range *range, uint64_t address, ml_page_entry *page) {
   if (pool->page_table->mapping_count == ML_MAX_PAGE_MAPPINGS)
     return ml_fail(ML_LIMIT_REACHED, "a pool has at most %d mappings", ML_MAX_PAGE_MAPPINGS);
-  for (size_t end = granule_of(pool, range, address + page->size); range->granules.count < end;)
-    ML_TRY(ml_array_append(&range->granules, NULL));
+  ML_TRY(extend_granules(pool->page_table, range, granule_of(pool, range, address + page->size)));
   ml_page_mapping *mapping = malloc(sizeof *mapping);
   if (!mapping) return ml_fail_no_host_memory();
   ml_status status = ops_of(pool)->map(pool->backend, address, page->handle, page->size);
@@ -219,6 +231,8 @@ void ml_page_unmap(ml_pool *pool, ml_page_mapping *mapping) {
 
 ml_status ml_page_table_reserve(ml_pool *pool, uint32_t arena, uint64_t bytes, ml_index *block) {
   const ml_range_ops *ranges = pool->backend->ops->ranges;
+  if (pool->page_table->ranges.count == ML_MAX_PAGES)
+    return ml_fail(ML_LIMIT_REACHED, "a pool has at most %d reserved segments", ML_MAX_PAGES);
   ml_paged_range made = {.span.size = bytes};
   ML_TRY(ml_cache_provide_arena(pool, arena));
   ML_TRY(ranges->reserve(pool->backend, bytes, &made.span.address));
@@ -235,6 +249,7 @@ void ml_page_table_unreserve(ml_pool *pool, ml_index block) {
   for (size_t granule = 0; granule < range->granules.count; granule++)
     if (range->granules.items[granule]) ml_page_unmap(pool, range->granules.items[granule]);
   pool->backend->ops->ranges->unreserve(pool->backend, range->span.address, range->span.size);
+  pool->page_table->granule_count -= range->granules.count;
   free((void *)range->granules.items);
   ml_range_tree_remove(&pool->page_table->ranges, range);
   ml_records_recycle(&pool->records, block);

@@ -49,7 +49,7 @@ typedef struct ml_page_table {
   ml_range_tree ranges, pages;
   ML_ARRAY(ml_idle_pages) idle; /* By stream. */
   ml_intervals used;            /* The addresses of blocks in use. */
-  size_t block_count, mapping_count, idle_count;
+  size_t block_count, mapping_count, granule_count, idle_count;
   uint64_t last_page, last_search;
   uint64_t step_count; /* Times that a page has been mapped, or has served a block. */
   uint64_t unmapped_bytes;

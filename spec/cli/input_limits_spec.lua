@@ -58,6 +58,50 @@ describe("a zip", function()
   end)
 end)
 
+describe("a graph in a trace", function()
+  it("has a limit on its waits times its streams", function()
+    local lines = { "begin_graph 1" }
+    for stream = 2, 256 do
+      lines[stream] = ("join %d 1"):format(stream)
+    end
+    local trace = table.concat(lines, "\n") .. ("\njoin 2 1"):rep(300000)
+    assert_ends(2, "memlab replay job", { job = trace }, "waits times its streams are at most")
+  end)
+
+  it("may free many blocks that no wait can make reusable", function()
+    local lines = { 'device 0 options="graph_capture_record_stream_reuse:True"', "begin_graph 1" }
+    for id = 1, 30000 do
+      lines[#lines + 1] = ("a %d 512 1 pool=1\njoin 2 1\nr %d 2\nf %d\njoin 1 2"):format(id, id, id)
+    end
+    local files = { job = table.concat(lines, "\n") }
+    assert_ends(0, "memlab replay job --policy pytorch", files, "16.00 MiB")
+  end)
+end)
+
+describe("a policy's virtual memory", function()
+  local function assert_limited(loop, words)
+    local policy = "return { place = function(pool) local page = pool:create_page() %s end }"
+    local files = { ["greedy.lua"] = policy:format(loop), job = "device 0 unbounded\na 1 1 0" }
+    assert_ends(2, "memlab replay job --policy greedy.lua", files, words)
+  end
+
+  it("has a limit on its pages and its reserved segments", function()
+    assert_limited("while true do pool:create_page() end", "at most 1048576 pages")
+    assert_limited("while true do pool:reserve(2 ^ 21) end", "at most 1048576 reserved segments")
+  end)
+
+  it("has a limit on its mappings", function()
+    local loop = "while true do local view = pool:reserve(2 ^ 31) "
+      .. "for i = 0, 1023 do pool:map(view, i * 2 ^ 21, page) end end"
+    assert_limited(loop, "at most 4194304 mappings")
+  end)
+
+  it("has a limit on the addresses that it spreads over", function()
+    local loop = "while true do pool:map(pool:reserve(2 ^ 42), 2 ^ 42 - 2 ^ 21, page) end"
+    assert_limited(loop, "span at most 64.00 TiB")
+  end)
+end)
+
 describe("a script's tasks", function()
   it("have a limit on how many are unfinished", function()
     local script = "local ml = require 'memlab' while true do ml.spawn(ml.sleep, 1) end"

@@ -21,8 +21,8 @@
 ML_BEGIN_DECLS
 
 #define ML_MAX_GROUPS 65536 /* In a pool. Under `per_stream`, each stream's count apart. */
-#define ML_MAX_PAGES (1 << 22)
-#define ML_MAX_PAGE_MAPPINGS (1 << 24)
+#define ML_MAX_PAGES (1 << 20)
+#define ML_MAX_PAGE_MAPPINGS (1 << 22)
 #define ML_MAX_RESERVATION (UINT64_C(1) << 42) /* Bytes. Past it there is no room. */
 
 /* What a trace has before the name of such a policy. With it the name finds the same policy. */
