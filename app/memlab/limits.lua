@@ -18,7 +18,7 @@ local limits = {}
 ---@field max_unpacked memlab.Size? What comes out of a gzipped file or a zip.
 ---@field max_expansion integer? Times its own size that a file stands for, once past 256 MiB.
 ---@field max_yaml memlab.Size? A configuration or a grid.
----@field max_json memlab.Size? A saved result.
+---@field max_json memlab.Size? A saved result, a golden file, a model's config or a capture's log.
 ---@field max_points integer? In a sweep.
 
 ---@type { key: string, is_size: boolean?, help: string }[]
@@ -30,7 +30,7 @@ limits.all = {
   { key = "max_unpacked", is_size = true, help = "What comes out of a gzipped file or a zip." },
   { key = "max_expansion", help = "Times its own size that a file stands for, past 256 MiB." },
   { key = "max_yaml", is_size = true, help = "A configuration or a grid." },
-  { key = "max_json", is_size = true, help = "A saved result." },
+  { key = "max_json", is_size = true, help = "A result, golden file, model or capture's log." },
   { key = "max_points", help = "Points in a sweep." },
 }
 

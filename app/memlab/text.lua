@@ -14,6 +14,13 @@ function text.printable_lines(message)
   return (message:gsub("[^\n\t]+", internal.printable))
 end
 
+---What follows a path's last slash. The frontier keeps the search linear.
+---@param path string
+---@return string
+function text.file_name(path)
+  return path:match "%f[^%z/][^/]*$" or ""
+end
+
 ---Text as one word of a shell's command, in which nothing is expanded.
 ---@param word string
 ---@return string

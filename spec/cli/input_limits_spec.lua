@@ -78,6 +78,130 @@ describe("a graph in a trace", function()
   end)
 end)
 
+describe("a model", function()
+  local function assert_trains(status, config, options, words)
+    local script = "require 'memlab.workloads'.train { model = './config', %s } print 'trained'"
+    local files = { config = config, ["job.lua"] = script:format(options) }
+    assert_ends(status, "memlab run job.lua --capacity 1000TiB --max-json 4MiB", files, words)
+  end
+
+  it("has a config of a limited size and depth", function()
+    assert_trains(1, "{" .. (" "):rep(2 ^ 22), "length = 1", "--max-json raises")
+    assert_trains(1, '{"a":' .. ("["):rep(10 ^ 6), "length = 1", "--max-nesting raises")
+  end)
+
+  it("may list many dense layers", function()
+    local config =
+      '{"model_type": "qwen3_moe", "num_hidden_layers": 10000, "mlp_only_layers": [%s]}'
+    local script = "local layers = require 'memlab.workloads'.model './config'.expert_layers "
+      .. "print(layers[1], layers[2], layers[3])"
+    local files = { config = config:format(("0,"):rep(10 ^ 6) .. 2), ["job.lua"] = script }
+    assert_ends(0, "memlab run job.lua", files, "nil\ttrue\tnil")
+  end)
+
+  it("may be as large as any that is trained", function()
+    local experts = '{"model_type": "qwen3_moe", "hidden_size": 7168, "num_hidden_layers": 61, '
+      .. '"num_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 2048}'
+    local options = "batch = 2, length = 2 ^ 17, checkpoint = true, fsdp = 64, steps = 1"
+    assert_trains(0, experts, options, "trained")
+  end)
+
+  it("has a limit on the requests of a step", function()
+    local options = "batch = 2 ^ 16, length = 2 ^ 20"
+    assert_trains(1, '{"model_type": "mixtral"}', options, "a step has at most 1000000 requests")
+  end)
+end)
+
+describe("a golden file", function()
+  local function assert_updates(status, code, words)
+    local spec = "it('holds', function() local v = {} %s assert.matches_golden(v, 'it') end)"
+    local command = "memlab test a_spec.lua --update --max-json 1MiB"
+    assert_ends(status, command, { ["a_spec.lua"] = spec:format(code) }, words)
+  end
+
+  it("is not written if it could not be read back", function()
+    assert_updates(1, "for _ = 1, 60 do v = { v, v } end", "--max-json raises")
+    assert_updates(1, "for i = 1, 1e5 do v[i] = 2 ^ 50 end", "--max-json raises")
+    assert_updates(1, "for _ = 1, 1e5 do v = { v } end", "nested more than 64 deep")
+  end)
+
+  it("may have long text", function()
+    assert_updates(
+      0,
+      "v = { ('a'):rep(2e5), (' /a'):rep(5e4), file = ('a'):rep(2e5) .. '/b' }",
+      "Wrote"
+    )
+  end)
+
+  it("may nest deeper than a value does", function()
+    local files = {
+      ["a_spec.lua"] = "it('holds', function() assert.matches_golden({ a = 1 }, 'it') end)",
+      ["golden/a_spec/it.json"] = '{"a":' .. ("["):rep(200) .. ("]"):rep(200) .. "}",
+    }
+    assert_ends(1, "memlab test a_spec.lua", files, "a: (1 item) -> 1")
+  end)
+end)
+
+describe("a capture's log", function()
+  local function assert_captures(status, text, flags, words)
+    local script = "cat text >>$MEMLAB_CAPTURE/log; exec " .. fake_captures.line
+    local command = ("memlab capture --allow-writes %s -- sh job"):format(flags)
+    assert_ends(status, command, { text = text, job = script }, words)
+  end
+
+  it("has a limit on its size, and on broken lines", function()
+    assert_captures(2, ("x"):rep(2 ^ 21), "--max-json 1MiB", "--max-json raises")
+    assert_captures(2, ("x\n"):rep(2 ^ 20), "", "lines that are not memlab's")
+  end)
+
+  it("may have a long line, and lines whose fields are not the hook's", function()
+    local lines = {
+      ('{"event": "other", "pid": 1, "error": "%s"}'):format(("x"):rep(2 ^ 24)),
+      '{"event": "progress", "pid": 1}',
+      '{"event": "torch", "pid": null, "requests": "many"}',
+      '{"event": "ended", "pid": 1, "trace": {}}',
+    }
+    assert_captures(0, table.concat(lines, "\n") .. "\n", "", "It fits")
+  end)
+end)
+
+describe("a grid", function()
+  local function assert_sweeps(grid, words)
+    assert_ends(2, "memlab sweep grid -o rows.md", { grid = grid, job = "a 1 1 0" }, words)
+  end
+
+  it("has a limit on a workload's name and command", function()
+    local long = ("a"):rep(40000)
+    assert_sweeps("workloads: " .. long, "grid:1: a workload's name or command has at most 32768")
+    assert_sweeps(("workloads: { name: a, command: [sh, %s] }"):format(long), "at most 32768")
+  end)
+
+  it("may have a long metric", function()
+    assert_sweeps(("workloads: job\nmetrics: a%sb"):format((" "):rep(500000)), "unknown metric")
+  end)
+end)
+
+describe("a file that a sweep shares with its tasks", function()
+  it("is passed over if it is cut short anywhere", function()
+    local folder = shell.folder()
+    local path = folder.path .. "/1.statistics"
+    exchange.write(path, { peak = 1024 })
+    assert.same({ peak = 1024 }, exchange.read(path))
+    local whole = folder:read "1.statistics"
+    for size = 0, #whole - 1 do
+      folder:write("1.statistics", whole:sub(1, size))
+      assert.is_nil(exchange.read(path))
+    end
+    folder:remove()
+  end)
+
+  it("is read only at its end if it is a task's log", function()
+    local script = "print(require 'memlab.analysis.sweep.exchange'.read_end('0.log', 4))"
+    local command = "truncate -s 8G 0.log; printf 'out of time' >>0.log; memlab run job.lua"
+    assert_ends(0, command, { ["job.lua"] = script }, "time\n")
+  end)
+end)
+
 describe("a policy's virtual memory", function()
   local function assert_limited(loop, words)
     local policy = "return { place = function(pool) local page = pool:create_page() %s end }"

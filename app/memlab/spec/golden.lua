@@ -75,11 +75,12 @@ end
 ---@param shown string
 ---@param value table
 local function write(path, shown, value)
+  local content = json.encode(value, true):gsub("\n\n *", "") -- An empty list takes one line.
+  portable.check_size(#content)
   local is_made, problem = require("pl.dir").makepath(paths.dirname(path))
   if not is_made then
     errors.raise(OP, "cannot make the folder of %s: %s", shown, problem)
   end
-  local content = json.encode(value, true):gsub("\n\n *", "") -- An empty list takes one line.
   errors.on_behalf_of(OP, internal.write_file, path, content)
   table.insert(golden.written, shown)
 end
@@ -101,8 +102,9 @@ end
 ---@return string
 local function describe(value, unit)
   if type(value) == "table" then
-    local whole = json.encode(value)
-    return #whole <= 60 and whole or ("(%s)"):format(text.count(#tables.sorted_keys(value), "item"))
+    local is_encoded, whole = pcall(json.encode, value) -- A file may nest deeper than that goes.
+    return is_encoded and #whole <= 60 and whole
+      or ("(%s)"):format(text.count(#tables.sorted_keys(value), "item"))
   end
   return value == nil and "nothing"
     or text.with_unit(unit, value) and text.statistic(unit, value)
@@ -124,39 +126,43 @@ local function describe_change(before, after, unit)
   return ("%s, %s%s%s"):format(line, sign, text.with_unit(unit, size) or text.number(size), share)
 end
 
----A line for each path at which they differ.
 ---@param kept table
 ---@param actual table
 ---@param tolerance memlab.Tolerance
----@return string[]
+---@return integer count Of the paths at which they differ.
+---@return string listing A line for each of the first.
 local function changes_between(kept, actual, tolerance)
-  local changes = {}
+  local count, lines, keys = 0, {}, {}
+  local function show(change)
+    local path = ""
+    for _, key in ipairs(keys) do
+      path = portable.path_to(path, key)
+    end
+    lines[count] = ("  %s: %s"):format(path, change)
+  end
   ---@param unit string The key, or that of an enclosing table if that one tells the unit.
-  local function compare(before, after, path, unit)
+  local function compare(before, after, unit)
     if type(before) == "table" and type(after) == "table" then
+      local has_unit = text.with_unit(unit, 2 ^ 20)
       for _, key in ipairs(tables.sorted_keys(tables.copy(before, after))) do
-        local name = text.with_unit(unit, 2 ^ 20) and unit or tostring(key)
-        compare(before[key], after[key], portable.path_to(path, key), name)
+        table.insert(keys, key)
+        compare(before[key], after[key], has_unit and unit or tostring(key))
+        table.remove(keys)
       end
       return
     end
-    local is_close = type(before) == "number"
-      and type(after) == "number"
-      and math.abs(after - before) <= allowed_change(tolerance, unit, before)
-    if before ~= after and not is_close then
-      changes[#changes + 1] = ("  %s: %s"):format(path, describe_change(before, after, unit))
+    local is_close = before == after
+      or type(before) == "number"
+        and type(after) == "number"
+        and math.abs(after - before) <= allowed_change(tolerance, unit, before)
+    count = count + (is_close and 0 or 1)
+    if not is_close and count <= CHANGES_SHOWN then
+      show(describe_change(before, after, unit))
     end
   end
-  compare(kept, actual, "", "")
-  return changes
-end
-
----@param changes string[]
----@return string
-local function listing(changes)
-  local more = #changes - CHANGES_SHOWN
-  return table.concat(changes, "\n", 1, math.min(#changes, CHANGES_SHOWN))
-    .. (more > 0 and ("\n  and %d more"):format(more) or "")
+  compare(kept, actual, "")
+  lines[#lines + 1] = count > #lines and ("  and %d more"):format(count - #lines) or nil
+  return count, table.concat(lines, "\n")
 end
 
 ---@param value any
@@ -176,8 +182,8 @@ function golden.check(value, name, options, is_negated)
   if problem and is_negated then
     errors.raise(OP, "%s %s", shown, problem)
   end
-  local changes = kept and changes_between(kept, actual, tolerance)
-  local holds = changes ~= nil and not changes[1]
+  local changes, listing = changes_between(kept or actual, actual, tolerance)
+  local holds = kept ~= nil and changes == 0
   if not holds and golden.updates and not is_negated and not settled[path] then
     write(path, shown, actual)
     holds = true
@@ -185,15 +191,15 @@ function golden.check(value, name, options, is_negated)
   if holds then
     settled[path] = true
     return true, ("Expected the value to differ from %s."):format(shown)
-  elseif not changes then
+  elseif not kept then
     return false, ("%s %s.\n`memlab test --update` writes it."):format(shown, problem)
   end
   return false,
     ("Expected the value to match %s%s, but it has %s:\n%s\n%s"):format(
       shown,
       options.tolerance and " within " .. tostring(options.tolerance) or "",
-      text.count(#changes, "change"),
-      listing(changes),
+      text.count(changes, "change"),
+      listing,
       settled[path] and "An earlier assertion has this name too. Give each its own."
         or "If that is meant, run `memlab test --update`."
     )

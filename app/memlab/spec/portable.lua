@@ -1,9 +1,12 @@
 -- A result as plain data that is the same on every run and machine, and that JSON can hold.
 local errors = require "memlab.errors"
+local limits = require "memlab.limits"
 local native = require "memlab.native"
 local paths = require "pl.path"
 local tables = require "memlab.tables"
 local text = require "memlab.text"
+
+local DEEPEST = 64
 
 local MODELLED = {
   "driver_time_ns",
@@ -57,10 +60,16 @@ end
 local function without_folders(value, key)
   local is_path = key == "file" or key == "path" or value:find "^/" and paths.exists(value)
   if is_path then
-    return value:match "([^/]+)/*$" or value
+    return value:match "%f[^%z/]([^/]+)/*$" or value
   end
-  value = value:gsub("%f[^%z ]/[^:,]*/([^/:]+:%d+)", "%1") -- Its folders may have spaces.
-  value = value:gsub("[^%s'\"(=]*/([^%s/]+%.%a+:%d)", "%1")
+  -- Each search takes up all that it has looked at, or a long text would take its length squared.
+  value = value:gsub("%f[^%z ](/[^:,]*)(:?%d*)", function(path, line)
+    local name = line:find ":%d" and path:match "^/.*/([^/]+)$" -- Its folders may have spaces.
+    return name and name .. line
+  end)
+  value = value:gsub("[^%s'\"(=]+", function(word)
+    return word:match "^.*/([^/]+%.%a+:%d.*)"
+  end)
   return (
     value:gsub("%f[^%s'\"(=]/[^%s'\"),;:]+", function(path)
       return paths.exists(path) and path:match "([^/]+)/*$"
@@ -90,6 +99,39 @@ end
 ---@param problem string
 local function refuse(path, problem)
   errors.raise("matches_golden", "%s %s", path == "" and "the value" or path, problem)
+end
+
+---The fewest bytes that a value takes as a file, in which a table stands wherever it is used.
+---@param value any
+---@param depth integer
+---@param known table<table, integer>
+---@return number
+local function least_bytes(value, depth, known)
+  if type(value) ~= "table" then
+    return type(value) == "string" and #value or 0
+  elseif depth > DEEPEST then
+    refuse("", ("is nested more than %d deep"):format(DEEPEST))
+  elseif not known[value] then
+    local bytes = 0
+    known[value] = 0 -- It may contain itself.
+    for key, item in next, value do
+      bytes = bytes
+        + #"  0,\n"
+        + least_bytes(key, depth + 1, known)
+        + least_bytes(item, depth + 1, known)
+    end
+    known[value] = bytes
+  end
+  return known[value]
+end
+
+---@param bytes number
+local function check_size(bytes)
+  local most = limits.current.max_json
+  if bytes > most then
+    local problem = "takes more than the %s that a golden file may have; %s"
+    refuse("", problem:format(native.api.format_size(most), limits.advice "max_json"))
+  end
 end
 
 local convert
@@ -154,6 +196,7 @@ end
 
 return {
   path_to = path_to,
+  check_size = check_size,
 
   ---Always an object: any other value is put under the key `value`. A device stands for its
   ---statistics.
@@ -161,6 +204,7 @@ return {
   ---@return table
   of = function(value)
     value = errors.class_of(value) == native.Device and value:memory_stats() or value
+    check_size(least_bytes(value, 1, {}))
     local plain = convert(value, nil, "", {})
     return type(plain) == "table" and not tables.is_list(plain) and plain or { value = plain }
   end,

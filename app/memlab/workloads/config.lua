@@ -153,8 +153,12 @@ end
 local function expert_layers(own)
   local sparse = {}
   for index = 1, own.num_hidden_layers do
-    local is_dense = tables.contains(own.mlp_only_layers or {}, index - 1)
-    sparse[index] = not is_dense and index % (own.decoder_sparse_step or 1) == 0 or nil
+    sparse[index] = index % (own.decoder_sparse_step or 1) == 0 or nil
+  end
+  for _, dense in ipairs(own.mlp_only_layers or {}) do
+    if type(dense) == "number" and sparse[dense + 1] then
+      sparse[dense + 1] = nil
+    end
   end
   return sparse
 end

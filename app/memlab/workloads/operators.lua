@@ -191,6 +191,7 @@ end
 ---@param width integer
 ---@return memlab.Value[]
 function operators.split(graph, x, rows, width)
+  graph.plan:check_room(x.rows / rows * x.width / width)
   local pieces = {}
   for row = 0, x.rows - 1, rows do
     for _ = 1, x.width, width do

@@ -1,6 +1,9 @@
 -- A step's requests in order, worked out once and played many times. Nobody frees a buffer: it
 -- goes after its last use, as PyTorch's reference counts would have it.
+local errors = require "memlab.errors"
 local ml = require "memlab"
+
+local MOST_ACTIONS = 10 ^ 6
 
 ---@class workloads.Buffer
 ---@field bytes integer
@@ -27,10 +30,18 @@ function Plan.new()
   return setmetatable({ actions = {}, open = {}, scopes = {}, loops = {} }, Plan)
 end
 
+---@param count number Of the actions that are about to be added.
+function Plan:check_room(count)
+  if #self.actions + count > MOST_ACTIONS then
+    errors.raise("train", "a step has at most %d requests and scopes", MOST_ACTIONS)
+  end
+end
+
 ---@param bytes integer
 ---@param is_forward boolean? Whether it becomes an activation by outliving the open scope.
 ---@return workloads.Buffer
 function Plan:allocate(bytes, is_forward)
+  self:check_room(1)
   local position, module = #self.actions + 1, is_forward and self.open[#self.open] or nil
   local buffer =
     { bytes = bytes, tag = "temporary", last = position, module = module, block = false }

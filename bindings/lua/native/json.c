@@ -291,8 +291,7 @@ static ml_status push_if_json(lua_State *L, ml_input *input, uint64_t most_bytes
   if (!starts_object(input)) return ML_OK;
   ML_TRY(ml_input_peek(input, most_bytes + 1));
   if (ml_input_available(input) > most_bytes)
-    return ml_fail(ML_BAD_INPUT,
-                   "%s: it is JSON, but a saved result has at most %s" ML_RAISED_BY("--max-json"),
+    return ml_fail(ML_BAD_INPUT, "%s: a file of JSON has at most %s" ML_RAISED_BY("--max-json"),
                    input->name, ml_format_size(most_bytes).text);
   lua_pushlstring(L, (const char *)input->next, ml_input_available(input));
   return ML_OK;

@@ -38,6 +38,7 @@ from .patching import replace, uncompiled
 from .steps import Steps
 
 POLL_SECONDS = 0.2
+LONGEST_ERROR = 4096  # An exception may quote a whole batch.
 EVENTS_PER_POSITION = 1.5  # A block has three events, of which two are counted.
 
 _lock = threading.RLock()
@@ -77,7 +78,7 @@ def _end(ending: str, site: guesses.Site | None = None, error: str | None = None
         log.write(
             "ended",
             ending=ending,
-            error=error,
+            error=error and error[:LONGEST_ERROR],
             site=site,
             steps=_steps.count,
             trace=trace,

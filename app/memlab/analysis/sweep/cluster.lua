@@ -331,7 +331,7 @@ end
 function Cluster:evidence()
   local logs = exchange.logs(self.folder)
   for _, log in ipairs(logs) do
-    local last_line = ("\n" .. (exchange.read_text(log) or "")):sub(-1000):match "([^\n]+)\n*$"
+    local last_line = exchange.read_end(log, 1000):match "([^\n]+)\n*$"
     if last_line then
       return ("\n%s ends: %s"):format(log, last_line)
     end

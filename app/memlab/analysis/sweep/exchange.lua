@@ -38,6 +38,21 @@ function exchange.read_text(path)
   return content
 end
 
+---The end of a file, which may be of any size.
+---@param path string
+---@param bytes integer
+---@return string
+function exchange.read_end(path, bytes)
+  local file = io.open(path, "rb")
+  if not file then
+    return ""
+  end
+  file:seek("set", math.max((file:seek "end" or 0) - bytes, 0))
+  local content = file:read(bytes)
+  file:close()
+  return content or ""
+end
+
 ---@param path string
 ---@return any value Nil if it is not there yet.
 function exchange.read(path)

@@ -17,6 +17,8 @@ local warn = require "memlab.warnings"
 
 local ml, internal = native.api, native.internal
 
+local LONGEST_WORKLOAD = 32768
+
 local KEYS = {
   workloads = "workload",
   params = "params",
@@ -113,6 +115,8 @@ local function read_workloads(reader, node)
     local written = title or reader:text(item, "a workload") or ""
     if written == "" then
       reader.yaml:fail(item, "a workload needs the path of a recording or a script")
+    elseif #written > LONGEST_WORKLOAD or command and #tostring(command) > LONGEST_WORKLOAD then
+      reader.yaml:fail(item, "a workload's name or command has at most %d bytes", LONGEST_WORKLOAD)
     elseif command then
       refuse_duplicate(item, written, ("the workload '%s'"):format(written))
       workloads[#workloads + 1] = { name = written, is_script = false, command = command }

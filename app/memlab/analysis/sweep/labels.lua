@@ -16,7 +16,7 @@ end
 ---@param path string
 ---@return string
 local function without_folders(path)
-  return path:match "[^/]+$" or path
+  return path:find "/$" and path or text.file_name(path)
 end
 
 ---The first of some ways to shorten names under which no two are alike.

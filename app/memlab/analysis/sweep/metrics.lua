@@ -58,8 +58,8 @@ function metrics.choose(names)
   local chosen, is_chosen = {}, {}
   for _, list in ipairs(names[1] and names or DEFAULT) do
     errors.check_type("sweep", "a metric", list, "string")
-    for name in (list .. ","):gmatch "%s*(.-)%s*," do
-      local metric, problem = metrics.find(name)
+    for name in (list .. ","):gmatch "([^,]*)," do
+      local metric, problem = metrics.find(name:match "%S.*%S" or name:match "%S" or "")
       if not metric then
         errors.raise("sweep", "%s", problem)
       elseif not is_chosen[metric.name] then

@@ -1,6 +1,7 @@
 -- A grid's policies and options, which make one axis since options belong to their policy.
 local are_same = require("memlab.policy").are_same
 local built_in_policies = require("memlab.policy").NAMES
+local file_name = require("memlab.text").file_name
 local is_lua = require("memlab.job.scripts").is_script
 local native = require "memlab.native"
 local option_text = require "memlab.options"
@@ -238,7 +239,7 @@ end
 local function likeness(pool, name, wanted)
   local is_same = are_same(name, wanted)
     or is_lua(name) and native.internal.is_same_file(pool.policy or name, wanted)
-  return is_same and 0 or name:match "[^/]*$" == wanted and 1 or nil
+  return is_same and 0 or file_name(name) == wanted and 1 or nil
 end
 
 ---A policy alone stands for its pool with no options, or else for its only one.

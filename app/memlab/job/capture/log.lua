@@ -49,8 +49,8 @@ end
 
 ---@param event table A line of the log.
 function Log:add(event)
-  local kind, pid = event.event, event.pid or 0
-  self.steps = math.max(self.steps, tonumber(event.steps) or 0)
+  local kind, pid = event.event, event.pid
+  self.steps = math.max(self.steps, event.steps or 0)
   if kind == "torch" then
     self.torch = self.torch or event.version
   elseif kind == "cuda" then

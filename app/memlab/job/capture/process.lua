@@ -3,7 +3,7 @@
 local environment = require "memlab.job.capture.environment"
 local errors = require "memlab.errors"
 local internal = require("memlab.native").internal
-local json = require "memlab.json"
+local new_log_reader = require "memlab.job.capture.events"
 local tables = require "memlab.tables"
 
 local supervisor = internal.supervisor
@@ -45,7 +45,7 @@ local KILLED = { signal = 9, signal_name = "Killed" }
 ---@field is_killed? boolean
 ---@field is_over? boolean
 ---@field hooks table<integer, true> The processes whose hook has yet to save.
----@field partial_line string Of the log.
+---@field read_log fun(piece: string)
 ---@field printed integer Bytes of output, which are no sign of progress.
 ---@field is_mid_line? boolean Whether the output so far ends within a line.
 ---@field work integer The survey's bytes at the last sign of progress.
@@ -64,14 +64,10 @@ function Supervision:stop(reason)
   end
 end
 
----@param line string
-function Supervision:take_event(line)
-  local event = json.decode(line)
-  if type(event) ~= "table" then
-    return -- A full disk, or a kill, cut it short.
-  end
+---@param event table
+function Supervision:take_event(event)
   self.idle_seconds, self.requests = 0, math.max(self.requests, event.requests or 0)
-  if event.pid and (event.event == "torch" or event.event == "ended") then
+  if event.event == "torch" or event.event == "ended" then
     self.hooks[event.pid] = event.event == "torch" or nil
   end
   if self.options.on_event and self.options.on_event(event) == "stop" then
@@ -88,12 +84,7 @@ function TAKE.folder(run, path)
 end
 
 function TAKE.log(run, text)
-  text = run.partial_line .. text
-  local lines = text:match "^.*\n" or ""
-  run.partial_line = text:sub(#lines + 1)
-  for line in lines:gmatch "[^\n]+" do
-    run:take_event(line)
-  end
+  run.read_log(text)
 end
 
 function TAKE.survey(run, text)
@@ -247,12 +238,14 @@ function process.run(options, conclude)
   local self = setmetatable({
     options = options,
     hooks = {},
-    partial_line = "",
     printed = 0,
     work = 0,
     requests = 0,
     idle_seconds = 0,
   }, Supervision)
+  self.read_log = new_log_reader(function(event)
+    self:take_event(event)
+  end)
   supervisor.start(installed, unpack(options.words))
   local ending
   return errors.finally(function()

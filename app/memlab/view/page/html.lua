@@ -1,4 +1,5 @@
 -- One file that works offline: the viewer in app/web/, d3 with its licences, and the data.
+local file_name = require("memlab.text").file_name
 local inputs = require "memlab.inputs"
 local json = require "memlab.json"
 
@@ -45,11 +46,11 @@ local function without_local_folders(encoded)
     return #a > #b -- One may be the end of another.
   end)
   for _, path in ipairs(paths) do
-    local name = path:match "[^/]*$"
+    local name = file_name(path)
     hidden[name] = shared_folder(path, hidden[name] or path)
   end
   for _, path in ipairs(paths) do
-    local shown = path:sub(#hidden[path:match "[^/]*$"] + 1)
+    local shown = path:sub(#hidden[file_name(path)] + 1)
     encoded = replace(encoded, path, shown)
     if #path > LONGEST_SHOWN then
       encoded = replace(encoded, "..." .. path:sub(3 - LONGEST_SHOWN), shown)

@@ -77,7 +77,7 @@ return function(source, path, given)
       kind = "job",
       title = whole.name == "-" and "standard input"
         or whole.command and whole.name
-        or whole.name:match "[^/]*$",
+        or text.file_name(whole.name),
       format = whole.can_react and whole.kind.name or info.format,
       how_to_record = traces.HOW_TO_RECORD,
       chosen_gpu = given.gpu,

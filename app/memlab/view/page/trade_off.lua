@@ -37,7 +37,7 @@ end
 function trade_off.of_tuning(result)
   local names, notes = {}, tables.copy(result.notes)
   for position, entry in ipairs(result.traces) do
-    names[position] = entry.name:match "[^/]*$"
+    names[position] = text.file_name(entry.name)
     notes[#notes + 1] = entry.error and ("%s was left out: %s"):format(entry.name, entry.error)
   end
   local best = result.results[1] and result.results[1].fits and result.results[1]
