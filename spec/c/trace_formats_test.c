@@ -233,6 +233,16 @@ TEST(version_1_is_read_as_it_always_was) {
   free(fixture);
 }
 
+TEST(later_versions_are_written_back_as_they_were) {
+  const char *paths[] = {FIXTURES "/format-2.trace", FIXTURES "/format-3.trace"};
+  for (size_t i = 0, size; i < COUNT_OF(paths); i++) {
+    char *fixture = strdup(contents_of(paths[i], &size));
+    assert_ok(ml_trace_save(load_file(paths[i]), "again.trace"));
+    assert_string_equal(contents_of("again.trace", &size), fixture);
+    free(fixture);
+  }
+}
+
 TEST(any_trace_survives_a_round_trip) {
   for (uint64_t seed = 1; seed <= 400; seed++) {
     const char *path = seed % 4 ? "random.trace" : "random.TRACE.gz";

@@ -12,6 +12,7 @@ function(add_fuzzer name)
 endfunction()
 
 add_fuzzer(lua memlab_process memlab_modules memlab_bindings ${LUAJIT_ARCHIVE})
+set_target_properties(fuzz_lua PROPERTIES ENABLE_EXPORTS ON) # For the C module that Penlight loads.
 add_fuzzer(options)
 add_fuzzer(recording)
 add_fuzzer(units)

@@ -1,13 +1,18 @@
 -- The targets of lua.c. Each takes a file's path and size, and raises on a fault.
 jit.off() -- Compiled code calls no hook.
 
+local capture = require "memlab.analysis.capture"
 local errors = require "memlab.errors"
+local golden = require "memlab.spec.golden"
 local json = require "memlab.json"
 local ml = require "memlab"
 local native = require "memlab.native"
+local new_log_reader = require "memlab.job.capture.events"
 local points = require "memlab.analysis.sweep.points"
+local process = require "memlab.job.capture.process"
 local read_grid = require "memlab.analysis.sweep.grid"
 local setup = require "memlab.cli.setup"
+local utils = require "pl.utils"
 local workloads = require "memlab.workloads"
 
 -- So that one input stays quick.
@@ -76,6 +81,45 @@ function targets.model(path)
     unless_refused(model.parameters, model)
     unless_refused(model.kv_bytes, model, "bf16", 4096)
   end
+end
+
+local PINNED = { bytes = 2 ^ 21, gpus = { { time_ns = 5000, name = "a" }, {} }, fits = true }
+local TOLERANCES = { 0, "2%", "1MiB" }
+
+golden.follow {
+  subscribe = function(_, on_start)
+    on_start { name = "a_spec.lua" }
+  end,
+}
+
+-- The input is a golden file, and then a value, which must match the file that it is written as.
+function targets.golden(path, size)
+  local file, content = "golden/a_spec/it.json", utils.readfile(path, true)
+  require("pl.dir").makepath "golden/a_spec"
+  utils.writefile(file, content, true)
+  local _, message = golden.check(PINNED, "it", TOLERANCES[size % #TOLERANCES + 1], false)
+  assert(not message:find "[%z\1-\9\11-\31]", "the file's text reaches the terminal as control")
+  local value = json.decode(content)
+  local plain = value ~= nil and unless_refused(require("memlab.spec.portable").of, value)
+  if plain then
+    utils.writefile(file, json.encode(plain, true), true)
+    assert(golden.check(value, "it", nil, false))
+  end
+end
+
+local EXITS = { { status = 0 }, { status = 1 }, { signal = 11 }, { stopped_for = "idle" } }
+
+-- The input is the log of a program that is not run, and process 1 has saved a recording.
+function targets.capture(path, size)
+  local log = utils.readfile(path, true)
+  utils.writefile("1.pickle", "a 1 512 0\n")
+  function process.run(options, conclude)
+    local read = new_log_reader(options.on_event)
+    read(log:sub(1, size / 2))
+    read(log:sub(size / 2 + 1))
+    return conclude(EXITS[size % #EXITS + 1], ".")
+  end
+  show("capture", unless_refused(capture.attempt, { "true" }, {}))
 end
 
 -- Only `explain` reads all of an archive.

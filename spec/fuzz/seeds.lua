@@ -62,7 +62,10 @@ local function write_target(target, seed_lists, vocabulary)
   assert(utils.writefile(("%s/%s.dict"):format(folder, target), table.concat(lines, "\n")))
 end
 
-local traces = { read "spec/fixtures/format-1.trace", jobs.hidden_tail }
+local traces = { jobs.hidden_tail }
+for version = 1, 3 do
+  traces[#traces + 1] = read(("spec/fixtures/format-%d.trace"):format(version))
+end
 local snapshots = { jobs.failing }
 for _, job in ipairs { jobs.simple, jobs.midrun, jobs.diverging } do
   traces[#traces + 1], snapshots[#snapshots + 1] = job.trace, job.snapshot
@@ -112,12 +115,38 @@ local texts = {
 
 write_target("trace", { converted ".trace.gz", unpack(texts) }, { "runtime/format/text/syntax.c" })
 write_target("commands", texts, { "runtime/format/text/syntax.c" })
+-- Snapshots that leave something out, and one from an Ascend NPU.
+local SEGMENT, BLOCK = { "segment_alloc", 0, 20 }, { "alloc", 0, 4 }
+local odd_snapshots = tables.map({
+  { SEGMENT, BLOCK, finally = { { 0, 20, { 0, 4 }, { 4, 2 } } } },
+  { SEGMENT, BLOCK, { "free_requested", 0, 4 }, BLOCK, finally = { { 0, 20, { 0, 4 } } } },
+  { SEGMENT, BLOCK, { "free_completed", 0, 4 }, finally = { { 0, 20 } } },
+  { SEGMENT, { "free", 0, 4 }, finally = { { 0, 20, { 4, 4 } } } },
+  { BLOCK, { "free", 0, 4 }, { "alloc", 40, 4 }, finally = { { 0, 20 }, { 40, 20, { 40, 4 } } } },
+  {
+    SEGMENT,
+    BLOCK,
+    { "free", 0, 4 },
+    { "segment_alloc", 40, 20 },
+    { "alloc", 40, 4 },
+    { "segment_free", 0, 20, by = "empty_cache" },
+    { "snapshot", 0, 0 },
+    finally = { { 40, 20, { 40, 4 } } },
+  },
+  { { "workspace_snapshot", 0, 4 } },
+}, jobs.snapshot)
 write_target("pickle", {
   snapshots,
+  odd_snapshots,
+  { jobs.failing .. jobs.simple.snapshot, "[[1700000000, 1700000009], [[0, 0, 512], [0, 0, 0]]]" },
   converted ".pickle",
   converted(".pickle", EXPANDABLE),
   converted ".pickle.gz",
-}, { "runtime/format/snapshot/words.h", "runtime/format/snapshot/document.c" })
+}, {
+  "runtime/format/snapshot/words.h",
+  "runtime/format/snapshot/document.c",
+  "runtime/format/snapshot/maker.c",
+})
 
 local logs = literals({ "spec/c/rmm_log_test.c" }, "allocate")
 for number, rows in ipairs(logs) do
@@ -165,8 +194,51 @@ write_target("grid", {
   { read "scripts/batch_sizes.yaml" },
   documented_yaml "docs/sweeps.md",
   grids,
-}, { "app/memlab/analysis/sweep/grid.lua", "runtime/pool/policy/pytorch/settings.c" })
-write_target("result", { saved_results() }, { "app/memlab/analysis/diff/saved.lua" })
+  {
+    "workloads: a.trace\npolicies: [bfc, planned, pytorch: [expandable_segments: [True, False]]]\n"
+      .. "baseline: pytorch,expandable_segments:True\nmetrics: [min_capacity, results.loss]\n",
+    "workloads:\n- sh 'a b.py' {batch}\n- [sh, -c, {batch}]\n"
+      .. "- { command: sh a.py, name: a, ranks: 8, rank: 1, max_steps: 2, allow_writes: no }\n"
+      .. "params: { batch: [1, 2] }\ncapacities: [h100, 24GiB]\nbaseline: pytorch\n",
+  },
+}, {
+  "app/memlab/analysis/sweep/grid.lua",
+  "app/memlab/analysis/sweep/metrics.lua",
+  "app/memlab/job/capture/command.lua",
+  "runtime/pool/policy/pytorch/settings.c",
+})
+
+local results = saved_results()
+write_target("result", { results }, { "app/memlab/analysis/diff/saved.lua" })
+write_target("golden", {
+  results,
+  { '{"bytes": 2097152, "gpus": [{"time_ns": 5000, "name": "/a b/c.py:3"}, []], "fits": null}' },
+}, { "app/memlab/spec/portable.lua", "app/memlab/text.lua" })
+
+local site = { file = "train.py", line = 3, name = "main" }
+local function capture_log(last, ending)
+  local guess = { kind = "value", count = 2, bytes = 512, most_bytes = 1024, site = site }
+  local ended = { event = "ended", ending = ending, steps = 1, trace = "1.pickle", site = site }
+  return table.concat(tables.map({
+    { event = "torch", version = "2.11.0" },
+    { event = "cuda" },
+    { event = "progress", steps = 1, requests = 9, reserved_bytes = 512 },
+    last,
+    tables.copy(ended, { error = "ValueError: no", guesses = { guess }, rank = 0, ranks = 2 }),
+  }, function(event)
+    return json.encode(tables.copy(event, { pid = 1 })) .. "\n"
+  end))
+end
+write_target("capture", {
+  {
+    capture_log({ event = "ended", ending = "finished", trace = "1.pickle" }, "max_steps"),
+    capture_log({ event = "progress", steps = 1, requests = 900000 }, "stopped"),
+    capture_log({ event = "refusal", message = "no stand-in" }, "refused"),
+    capture_log({ event = "crash", signal = 11 }, "crashed"),
+    capture_log({ event = "cuda" }, "out_of_memory"),
+    capture_log({ event = "cuda" }, "failed"),
+  },
+}, { "app/memlab/job/capture/log.lua", "app/memlab/analysis/guesses.lua" })
 
 local configs = {}
 for number, case in ipairs(model_cases.draw(1, 22)) do
