@@ -1,14 +1,13 @@
 #!/usr/bin/python3 -B
-"""Run commands and scripts on ten times as many streams, tags, pools, segments, stacks and so on.
+"""Run commands and scripts on ten times as many streams, tags, ranks, layers, rows and so on.
 
-Each may take at most 15 times as long. The times are the processor's, so a busy machine disturbs
-them little. It exits 1 if a ratio of medians is over that.
+Each may take at most 15 times the processor time, which a busy machine disturbs little, and 15
+times the memory. It exits 1 if a ratio of medians is over that.
 """
 
 import argparse
 import json
 import re
-import resource
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,15 +16,14 @@ from pathlib import Path
 
 from benchmark_setup import HERE
 from comparison import Comparison, at_most, print_table
-from programs import Failure, exit_with, output_of
+from inputs import INPUTS, Words
+from programs import Cost, Failure, cost_of, exit_with, output_of
 from shapes import SHAPES
 
 COUNT = 5000  # Ten times as many are still fewer than a device's streams.
 POLICIES = ("pytorch", "caching", "rmm-pool", "direct")
 ANSWERS = (0, 1)  # The statuses for a job that fits and for one that does not.
 TASKS = "a thousand tasks over a hundred"
-
-Words = Sequence[object]
 
 
 @dataclass(frozen=True)
@@ -49,6 +47,7 @@ def trace_cases(scratch: Path) -> Iterator[Case]:
     commands: dict[str, Words] = {
         **{name: [name] for name in ("info", "explain", "fit", "tune", "shrink", "diff")},
         **{f"replay, {policy}": ["replay", "--policy", policy] for policy in POLICIES},
+        "replay, planned": ["replay", "--policy", "planned", "--options", "budget:0"],
         "replay, expandable": ["replay", "--options", "expandable_segments:True"],
         "convert": ["convert", scratch / "converted.pickle"],
         "report": ["report", "-o", scratch / "page.html"],
@@ -71,7 +70,16 @@ def script_cases(memlab: Path) -> Iterator[Case]:
             yield Case(name, partial(words, shape, policy), statuses=(0,))
 
 
-def measure_tasks(memlab: Path, rounds: int) -> Comparison:
+def input_cases(scratch: Path) -> Iterator[Case]:
+    @cache
+    def words(name: str, count: int) -> Words:
+        return INPUTS[name][0](Path(tempfile.mkdtemp(dir=scratch)), count)
+
+    for name, (_, count) in INPUTS.items():
+        yield Case(f"input: {name}", partial(words, name), count, statuses=(0,))
+
+
+def measure_tasks(memlab: Path, rounds: int) -> Iterator[Comparison]:
     """The script times itself, since starting memlab takes longer than a hundred tasks do."""
 
     def seconds(count: int) -> float:
@@ -81,24 +89,19 @@ def measure_tasks(memlab: Path, rounds: int) -> Comparison:
     comparison = Comparison(TASKS, at_most(15))
     for _ in range(rounds):
         comparison.add(seconds(1000), seconds(100))
-    return comparison
+    yield comparison
 
 
-def seconds_of_children() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+def measure(memlab: Path, case: Case, rounds: int) -> Iterator[Comparison]:
+    def cost(count: int) -> Cost:
+        return cost_of(memlab, *case.words(count), statuses=case.statuses)
 
-
-def measure(memlab: Path, case: Case, rounds: int) -> Comparison:
-    def seconds(count: int) -> float:
-        start = seconds_of_children()
-        output_of(memlab, *case.words(count), statuses=case.statuses)
-        return seconds_of_children() - start
-
-    comparison = Comparison(case.name, at_most(15))
+    time, memory = Comparison(case.name, at_most(15)), Comparison("  memory", at_most(15), "MiB")
     for _ in range(rounds):
-        comparison.add(seconds(10 * case.count), seconds(case.count))
-    return comparison
+        large, small = cost(10 * case.count), cost(case.count)
+        time.add(large.seconds, small.seconds)
+        memory.add(large.mebibytes, small.mebibytes)
+    yield from (time, memory)
 
 
 def main() -> int:
@@ -111,13 +114,13 @@ def main() -> int:
         parser.error("--rounds must be at least 1")
     memlab = args.memlab.resolve()
     with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
-        cases = [*trace_cases(Path(scratch)), *script_cases(memlab)]
+        cases = [*trace_cases(Path(scratch)), *script_cases(memlab), *input_cases(Path(scratch))]
         rows = {case.name: partial(measure, memlab, case) for case in cases}
         rows[TASKS] = partial(measure_tasks, memlab)
         chosen = [row for name, row in rows.items() if args.only in name]
         if not chosen:
             raise Failure(f"no row has '{args.only}' in its name")
-        return print_table(row(args.rounds) for row in chosen)
+        return print_table(each for row in chosen for each in row(args.rounds))
 
 
 if __name__ == "__main__":

@@ -7,16 +7,14 @@ It exits 1 if a target is missed.
 
 import argparse
 import json
-import os
 import random
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from comparison import Comparison, at_most, print_table
-from programs import Failure, exit_with
+from programs import Failure, cost_of, exit_with
 
 MOST_TIMES_GREP = 3
 MOST_MEBIBYTES = 64
@@ -77,21 +75,6 @@ def write(log: Log, path: Path, size: int) -> None:
         while file.tell() < size:
             file.write(log.block)
         file.write(message(0, 500))
-
-
-class Cost(NamedTuple):
-    seconds: float
-    mebibytes: float
-    output: str
-
-
-def cost_of(*words: object) -> Cost:
-    """Through GNU time, since a child of this process would start with its peak of memory."""
-    command = ["time", "-f", "%U %S %M", *map(str, words)]
-    environment = os.environ | {"LC_ALL": "C"}
-    result = subprocess.run(command, capture_output=True, text=True, check=True, env=environment)
-    user, system, kibibytes = map(float, result.stderr.split()[-3:])
-    return Cost(user + system, kibibytes / 1024, result.stdout)
 
 
 def comparisons(memlab: Path, path: Path, size: int, rounds: int) -> Iterator[Comparison]:

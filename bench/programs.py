@@ -1,14 +1,16 @@
 """The programs that the benchmarks run."""
 
 import json
+import resource
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 SEGMENT_STEP = 2 << 20
 
@@ -37,6 +39,26 @@ def output_of(*words: object, statuses: Container[int] = (0,)) -> str:
     if result.returncode not in statuses:
         raise Failure(f"{shlex.join(command)} exited with {result.returncode}\n{result.stderr}")
     return result.stdout
+
+
+class Cost(NamedTuple):
+    seconds: float  # The processor's.
+    mebibytes: float
+    output: str
+
+
+def seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def cost_of(*words: object, statuses: Container[int] = (0,)) -> Cost:
+    """Through GNU time, since a child of this process would start with its peak of memory."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        start = seconds_of_children()
+        timed = ["env", "LC_ALL=C", "time", "--quiet", "-f", "%M", "-o", peak.name, *words]
+        output = output_of(*timed, statuses=statuses)
+        return Cost(seconds_of_children() - start, int(peak.read()) / 1024, output)
 
 
 def statistics_of(*words: object, statuses: Container[int] = (0,)) -> Statistics:

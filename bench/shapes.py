@@ -101,6 +101,29 @@ def graph_captures(count: int) -> Lines:
         yield from (f"release_pool {i + 1}", "e")
 
 
+@shape(3 * MIB)
+def graphs(count: int) -> Lines:
+    for i in range(count):
+        yield from ("begin_graph 1", f"a {i} 4096 1 pool={i + 1}", f"f {i}", "end_graph")
+
+
+@shape(8192, "graph_capture_record_stream_reuse:True")
+def joins(count: int) -> Lines:
+    yield "begin_graph 1"
+    for i in range(count):
+        side = 2 + i % 8
+        yield from (f"a {i} 4096 1 pool=1", f"join {side} 1", f"launch {side} 0")
+        yield from (f"r {i} {side}", f"f {i}", f"join 1 {side}")
+    yield "end_graph"
+
+
+@shape(8192)
+def waits_and_pauses(count: int) -> Lines:
+    for i in range(count):
+        yield from ("begin step", f"a {i} 4096 0", "track_alloc 512", "launch 0 900", "end paused")
+        yield from ("begin step", f"wait {1 + i % 8} 900", "end")
+
+
 @shape(8192)
 def tags(count: int) -> Lines:
     yield from (f"a {i} {512 * (1 + i % 12)} 0 tag=t{i}" for i in range(count))
