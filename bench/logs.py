@@ -52,6 +52,7 @@ class Log(NamedTuple):
     block: str  # Repeated to fill it.
     is_timed: bool  # grep holds a whole line, reads no UTF-16, and parses no match.
     encoding: str = "utf-8"
+    is_refused: bool = False  # For its number of phrases.
 
 
 def logs() -> Iterator[Log]:
@@ -67,7 +68,8 @@ def logs() -> Iterator[Log]:
     yield Log("one line", training.replace("\n", " ").replace("\r", " "), is_timed=False)
     yield Log("UTF-16", training, is_timed=False, encoding="utf-16")
     yield Log("nothing but messages", failures, is_timed=False)
-    yield Log("nothing but phrases", "CUDA out of memory. " * BLOCK_LINES, is_timed=False)
+    phrases = "CUDA out of memory. " * BLOCK_LINES
+    yield Log("nothing but phrases, refused", phrases, is_timed=False, is_refused=True)
 
 
 def write(log: Log, path: Path, size: int) -> None:
@@ -80,8 +82,9 @@ def write(log: Log, path: Path, size: int) -> None:
 def comparisons(memlab: Path, path: Path, size: int, rounds: int) -> Iterator[Comparison]:
     for log in logs():
         write(log, path, size)
-        first = cost_of(memlab, "explain", path, "--json")  # It also warms the file cache.
-        if json.loads(first.output)["verdict"] != "full":
+        # This also warms the file cache.
+        first = cost_of(memlab, "explain", path, "--json", statuses=[2 if log.is_refused else 0])
+        if not log.is_refused and json.loads(first.output)["verdict"] != "full":
             raise Failure(f"the verdict on {log.name} is wrong")
         if log.is_timed:
             timing = Comparison(f"explain / grep -c, {log.name}", at_most(MOST_TIMES_GREP))

@@ -19,11 +19,11 @@ end
 describe("a log", function()
   local FLOOD = ("CUDA error: out of memory\n"):rep(600)
 
-  it("has as many messages as a trace has events, alone or with others", function()
+  it("has a message for every ten events of a trace, alone or with others", function()
     local files, words = { ["job/0.log"] = FLOOD, ["job/1.log"] = FLOOD }, "only 1000 messages"
-    assert_ends(0, "memlab explain job/0.log --max-events 1000", files, "600 times")
-    assert_ends(2, "cat job/* | memlab explain - --max-events 1000", files, words)
-    assert_ends(2, "memlab explain job --max-events 1000", files, words)
+    assert_ends(0, "memlab explain job/0.log --max-events 10000", files, "600 times")
+    assert_ends(2, "cat job/* | memlab explain - --max-events 10000", files, words)
+    assert_ends(2, "memlab explain job --max-events 10000", files, words)
   end)
 
   it("cannot be endless", function()

@@ -12,6 +12,8 @@ enum {
   OPENINGS = 64,        /* Pieces that are remembered: enough for many ranks that write at once. */
   SHORTEST_TABLE = 256, /* No heading is so soon after another. */
 
+  /* What a phrase counts as, since it is parsed. */
+  EVENTS_OF_A_PHRASE = 10,
   EXPANSION_OF_A_PHRASE = 128,
 
   /* The search for the rest of messages may pass over this much, and one byte in so many read. */
@@ -228,12 +230,11 @@ static ml_status scan_window(scanner *s, ml_input *input, bool is_last, size_t *
   return ML_OK;
 }
 
-/* A phrase is parsed, so it counts as an event, and as some bytes of expansion. */
 ml_status ml_check_phrases(const ml_input *input, uint64_t count) {
-  if (count > input->limits.max_events)
+  uint64_t most = input->limits.max_events / EVENTS_OF_A_PHRASE;
+  if (count > most)
     return ml_fail(ML_BAD_INPUT,
-                   "a log can have only %" PRIu64 " messages" ML_RAISED_BY("--max-events"),
-                   input->limits.max_events);
+                   "a log can have only %" PRIu64 " messages" ML_RAISED_BY("--max-events"), most);
   return ml_input_check_expansion(input, count * EXPANSION_OF_A_PHRASE);
 }
 
