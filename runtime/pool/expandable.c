@@ -109,6 +109,10 @@ ml_status ml_expandable_reserve(ml_pool *pool, uint32_t arena, uint64_t page, ui
   ML_TRY(reserve_hole(pool, arena));
   ML_TRY(ml_array_reserve(&expandable->starts, 1));
   ML_TRY(ranges_of(pool)->reserve(pool->backend, bytes, &address));
+  if (bytes > UINT64_MAX - address) { /* A replay may take it from a recording. */
+    ranges_of(pool)->unreserve(pool->backend, address, bytes);
+    return ml_fail(ML_LIMIT_REACHED, "an expandable segment would run past the last address");
+  }
   expandable->page = page;
   ml_fit_tree_put(&expandable->starts,
                   (ml_fit){.address = address, .number = ++expandable->last_number});

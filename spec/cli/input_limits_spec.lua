@@ -78,6 +78,14 @@ describe("a graph in a trace", function()
   end)
 end)
 
+describe("an expandable segment in a trace", function()
+  it("cannot run past the last address", function()
+    local trace = 'device 0 options="expandable_segments:True" has_segments\n'
+      .. "segment_map 0xffffffffc0000000 62914560 0\noom 281475029139456 0 driver_free=5\n"
+    assert_ends(2, "memlab verify job", { job = trace }, "would run past the last address")
+  end)
+end)
+
 describe("a model", function()
   local function assert_trains(status, config, options, words)
     local script = "require 'memlab.workloads'.train { model = './config', %s } print 'trained'"
