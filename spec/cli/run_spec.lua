@@ -312,3 +312,29 @@ describe("Ctrl-C", function()
     assert.contains(result.stderr, "interrupted")
   end)
 end)
+
+describe("a script's loop over pairs", function()
+  -- Debian 12's LuaJIT gives up compiling the outer loop after a while, and then cuts it short.
+  it("meets every entry, however long it has run", function()
+    for _, loop in ipairs { "pairs(layers)", "next, layers" } do
+      local answer = run_json(([[
+        local sizes, layers, visits = { 1, 2, 3, 4 }, {}, 0
+        for name in ("q k v up down"):gmatch "%%S+" do layers[name] = sizes end
+        local function work(...) for _ = 1, 100 do end end
+        for _ = 1, 100000 do
+          work()
+          for _, layer in %s do
+            for _ in pairs(layer) do end
+            visits = visits + 1
+          end
+        end
+        ml.result("visits", visits)
+      ]]):format(loop))
+      assert.equal(500000, answer.results.visits)
+    end
+  end)
+
+  it("is blamed on its own line if it is given no table", function()
+    assert.contains(run("for _ in pairs(nil) do end").stderr, "a.lua:2: bad argument #1 to 'pairs'")
+  end)
+end)

@@ -14,8 +14,8 @@ local function read(path)
   return content
 end
 
----LuaJIT has a bytecode of its own for a loop that names `pairs` or `next`. Compiled, such a loop
----may end early or never in some releases, Debian 12's among them. Other names get the usual one.
+---What memlab.cli.loops does for scripts, for memlab's own code in a LuaJIT whose globals are not
+---its to replace. A loop that calls `pairs` or `next` by another name gets the usual bytecode too.
 ---@param source string
 ---@return string
 local function with_plain_loops(source)
