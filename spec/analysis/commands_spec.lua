@@ -2,6 +2,12 @@
 local captures = require "spec.support.fake_captures"
 local ml = require "memlab"
 local shell = require "spec.support.shell"
+local supervised = require "spec.support.supervised"
+
+if not supervised.has_namespaces then
+  pending "a capture's sandbox needs user namespaces"
+  return
+end
 
 local MiB, GiB = 2 ^ 20, 2 ^ 30
 local run, count, peak, by_name = captures.run, captures.count, captures.peak, captures.by_name

@@ -3,6 +3,12 @@ local captures = require "spec.support.fake_captures"
 local ml = require "memlab"
 local pickle = require "spec.support.pickle"
 local shell = require "spec.support.shell"
+local supervised = require "spec.support.supervised"
+
+if not supervised.has_namespaces then
+  pending "a capture's sandbox needs user namespaces"
+  return
+end
 
 local MiB, GiB = 2 ^ 20, 2 ^ 30
 local run, peak, by_name = captures.run, captures.peak, captures.by_name
@@ -237,7 +243,7 @@ describe("memlab capture", function()
       end)
       local result = folder:run(([[
         memlab capture --json -o job.trace -- %s waits 2>log &
-        until grep -qs waiting log; do sleep 0.05; done; kill -INT $!; wait $!
+        timeout 60 sh -c "until grep -qs waiting log; do sleep 0.05; done"; kill -INT $!; wait $!
       ]]):format(captures.line))
       local answer = shell.decode(result.stdout)
       assert.same({ 130, false, "interrupted" }, { result.status, answer.fits, answer.ending })
