@@ -39,6 +39,12 @@ describe("minimalloc's CSV", function()
     end)
   end
 
+  it("puts an empty older block at offset 0, whatever its address", function()
+    local trace =
+      "device 0 has_segments\nolder_segment 0x2000 4096 0\nolder_block 0 0 0 at=0x1000\n"
+    assert.equal("id,lower,upper,size,offset\n0,0,1,0,0\n", (convert(trace)))
+  end)
+
   it("gets offsets from a plan, and is read back with them", function()
     local solved = convert(CLEAN, "--policy planned")
     local expected = "id,lower,upper,size,offset\nin,0,3,40,10\nweights,0,9,10,0\nout,3,9,30,10\n"

@@ -34,8 +34,8 @@ static bool fill_rows(const ml_track *track, row *rows) {
   uint64_t base = segments ? track->older_segments.items[0].address : 0, now = 0;
   for (size_t i = 0; i < track->older_blocks.count; i++) {
     const ml_older_block *block = &track->older_blocks.items[i];
-    rows[i] =
-        (row){0, 0, block->requested, block->address - base, block->label, !block->is_mapping};
+    uint64_t offset = block->requested ? block->address - base : 0;
+    rows[i] = (row){0, 0, block->requested, offset, block->label, !block->is_mapping};
   }
   bool uses_times = do_times_tell_order(track), has_pages = false;
   for (size_t i = 0; i < track->ops.count; i++) {
