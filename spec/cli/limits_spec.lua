@@ -78,7 +78,7 @@ describe("limits on files", function()
     local deep = { ["deep.yaml"] = ("- "):rep(20000), ["deep.json"] = ('{"a":'):rep(20000) }
     for _, command in ipairs { "sweep deep.yaml", "diff deep.json deep.json" } do
       local result = shell.run(("%smemlab %s --max-nesting 1e9"):format(caps, command), deep)
-      assert_refused(result, "nested deeper than Lua can hold")
+      assert_refused(result, "nested deeper than Lua has memory for")
     end
   end)
 

@@ -123,8 +123,9 @@ static ml_status write_object(lua_State *L, yajl_gen json, int depth) {
 }
 
 static ml_status write_value(lua_State *L, yajl_gen json, int depth) {
-  if (depth > MAX_DEPTH || !lua_checkstack(L, LUA_MINSTACK))
+  if (depth > MAX_DEPTH)
     return ml_fail(ML_INVALID_ARGUMENT, "tables are nested more than %d deep", MAX_DEPTH);
+  if (!lua_checkstack(L, LUA_MINSTACK)) return ml_fail_no_host_memory();
   switch (lua_type(L, -1)) {
   case LUA_TNIL: yajl_gen_null(json); return ML_OK;
   case LUA_TBOOLEAN: yajl_gen_bool(json, lua_toboolean(L, -1)); return ML_OK;
@@ -226,7 +227,7 @@ static int read_string(void *self, const unsigned char *text, size_t length) {
 static ml_status descend(reader *self) {
   ML_TRY(ml_check_nesting(&self->limits, ++self->depth));
   if (lua_checkstack(self->L, LUA_MINSTACK)) return ML_OK;
-  return ml_fail(ML_BAD_INPUT, "nested deeper than Lua can hold");
+  return ml_fail(ML_BAD_INPUT, "nested deeper than Lua has memory for");
 }
 
 static int open_list(void *self) {

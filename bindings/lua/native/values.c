@@ -142,7 +142,7 @@ int mlua_unpack(lua_State *L, int index, ml_names keys) {
     mlua_raise_expected(L, index, "options",
                         lua_pushfstring(L, "a table such as { %s = ... }", ml_name_at(keys, 0)));
   int first = (lua_gettop(L) > index ? lua_gettop(L) : index) + 1;
-  luaL_checkstack(L, (int)keys.count + LUA_MINSTACK, NULL);
+  luaL_checkstack(L, (int)keys.count + LUA_MINSTACK, "or not enough memory");
   lua_settop(L, first - 1 + (int)keys.count);
   if (is_given)
     for (lua_pushnil(L); lua_next(L, index);) lua_replace(L, first + find_key(L, keys));

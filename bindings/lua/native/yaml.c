@@ -67,7 +67,7 @@ static bool read_children(reader *self, yaml_event_type_t end, uint64_t depth) {
 static bool read_node(reader *self, uint64_t depth) {
   lua_State *L = self->L;
   const yaml_event_t *event = &self->event;
-  if (!lua_checkstack(L, LUA_MINSTACK)) return fail(self, "nested deeper than Lua can hold");
+  if (!lua_checkstack(L, LUA_MINSTACK)) return fail(self, "nested deeper than Lua has memory for");
   switch (event->type) {
   case YAML_SEQUENCE_START_EVENT:
     push_node(self, "list", event->data.sequence_start.anchor);
