@@ -2,8 +2,7 @@
  *
  * ml_pool_alloc and ml_pool_free give it the pool's policy, whose hooks are then indirect calls. A
  * policy may instead name itself to it, in `own_alloc` and `own_free`. The compiler then makes a
- * copy with that policy's hooks inlined and its flags folded away. A replay's loop has that of
- * `pytorch` compiled into it in turn. */
+ * copy with that policy's hooks inlined and its flags folded away. */
 #ifndef ML_POOL_PATH_H
 #define ML_POOL_PATH_H
 
@@ -47,5 +46,10 @@ static inline ml_status ml_pool_free_under(ml_pool *pool, const ml_policy *polic
     policy->retire(pool, block);
   return ml_pool_report_deferred(pool);
 }
+
+/* The one such copy that is compiled into a replay's loop in turn. The policy that searches try
+ * most defines it, and must have a model. */
+ml_status ml_inlined_alloc(ml_pool *pool, ml_request *request, ml_index *block);
+ml_status ml_inlined_free(ml_pool *pool, ml_index block);
 
 #endif

@@ -5,7 +5,7 @@
 #include "core/progress.h"
 #include "pool/graph.h"
 #include "pool/inflight.h"
-#include "pool/policy/pytorch/allocator.h"
+#include "pool/path.h"
 #include "replay/replay.h"
 
 enum { OPS_BETWEEN_CHECKPOINTS = 1 << 12 };
@@ -14,11 +14,11 @@ enum { OPS_BETWEEN_CHECKPOINTS = 1 << 12 };
 typedef struct pool_path {
   ml_status (*alloc)(ml_pool *pool, ml_request *request, ml_index *block);
   ml_status (*free)(ml_pool *pool, ml_index block);
-  bool counts_retries; /* Its policy is known to. */
+  bool counts_retries; /* Its policy's model does. */
 } pool_path;
 
 #define ANY_PATH ((pool_path){ml_pool_alloc, ml_pool_free, false})
-#define PYTORCH_PATH ((pool_path){ml_pytorch_alloc, ml_pytorch_free, true})
+#define INLINED_PATH ((pool_path){ml_inlined_alloc, ml_inlined_free, true})
 
 static ml_replay_queue *queue_of(const ml_replay *self, const ml_op *op) {
   return ml_replay_queue_of(self->pool->streams.items[op->stream].queue);
@@ -290,16 +290,16 @@ ml_status ml_replay_step(ml_replay *replay, ml_step *step) {
 
 /* ---- With none, where an op costs nothing but its playing ---- */
 
-/* Requests and frees are nearly all of a trace, and searches replay `pytorch` above all. So this
- * plays those that come next with its path compiled in, and with the least of what `play` does. */
+/* Requests and frees are nearly all of a trace. So this plays those that come next with the pool's
+ * path compiled in, and with the least of what `play` does. */
 ML_HOT_LOOP static ml_status play_plain_ops(ml_replay *self, size_t end) {
   const ml_op *ops = self->track->ops.items;
   for (const ml_op *op = ops + self->next_op, *last = ops + end; op < last; op++) {
     if (ML_UNLIKELY(op->kind != ML_OP_ALLOC && op->kind != ML_OP_FREE)) break;
     self->device.ticket = ++self->next_op;
     ml_step unread;
-    ML_TRY(op->kind == ML_OP_ALLOC ? allocate(self, PYTORCH_PATH, op, &unread)
-                                   : free_block(self, PYTORCH_PATH, op, &unread));
+    ML_TRY(op->kind == ML_OP_ALLOC ? allocate(self, INLINED_PATH, op, &unread)
+                                   : free_block(self, INLINED_PATH, op, &unread));
   }
   return ML_OK;
 }
@@ -307,7 +307,7 @@ ML_HOT_LOOP static ml_status play_plain_ops(ml_replay *self, size_t end) {
 /* The rest of what `play` does, once for all those ops. */
 static ml_status play_plain_stretch(ml_replay *self, size_t end) {
   ml_pool *pool = self->pool;
-  if (pool->policy != &ml_pytorch_policy || self->unclaimed) return ML_OK;
+  if (pool->policy->own_alloc != ml_inlined_alloc || self->unclaimed) return ML_OK;
   size_t first = self->next_op;
   ml_status status = play_plain_ops(self, ml_min(end, pool->history.due - 1));
   ml_pool_begin_event(pool, self->next_op);

@@ -39,10 +39,6 @@ typedef struct ml_torch_allocator {
 
 extern const ml_policy ml_pytorch_policy;
 
-/* Its own copy of pool/path.h. */
-ml_status ml_pytorch_alloc(ml_pool *pool, ml_request *request, ml_index *block);
-ml_status ml_pytorch_free(ml_pool *pool, ml_index block);
-
 /* The pool's policy must be `pytorch`. */
 static inline ml_torch_allocator *ml_torch_of(const ml_pool *pool) { return pool->policy_state; }
 

@@ -512,11 +512,11 @@ ML_HOT_PATH static void retire(ml_pool *pool, ml_index block) {
   ml_cache_insert(pool, block);
 }
 
-ML_HOT_PATH ml_status ml_pytorch_alloc(ml_pool *pool, ml_request *request, ml_index *block) {
+ML_HOT_PATH ml_status ml_inlined_alloc(ml_pool *pool, ml_request *request, ml_index *block) {
   return ml_pool_alloc_under(pool, &ml_pytorch_policy, request, block);
 }
 
-ML_HOT_PATH ml_status ml_pytorch_free(ml_pool *pool, ml_index block) {
+ML_HOT_PATH ml_status ml_inlined_free(ml_pool *pool, ml_index block) {
   return ml_pool_free_under(pool, &ml_pytorch_policy, block);
 }
 
@@ -671,7 +671,7 @@ const ml_policy ml_pytorch_policy = {
     .torch_stats = ml_torch_read_stats,
     .is_memoryless = is_memoryless,
     .stands_for = ml_torch_stands_for,
-    .own_alloc = ml_pytorch_alloc,
-    .own_free = ml_pytorch_free,
+    .own_alloc = ml_inlined_alloc,
+    .own_free = ml_inlined_free,
     .model = &model,
 };
