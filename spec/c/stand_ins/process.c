@@ -11,7 +11,9 @@
 
 static void allocate_with(const char *setting) {
   if (setting) {
-    putenv(strdup(setting));
+    static char variable[128]; /* The environment goes on using it. */
+    snprintf(variable, sizeof variable, "%s", setting);
+    putenv(variable);
     attach();
   }
   allocate(1);

@@ -64,8 +64,7 @@ end
 function Runner:key(point)
   local path, command = point.workload.path, point.workload.command
   local what = command and { command.words, command.directory or "", point.options }
-    or internal.file_stamp(path) and path
-    or self:folder_key(path)
+    or path and (internal.file_stamp(path) and path or self:folder_key(path))
   local key = { self.context, what, point.gpu or false, point.params, point.settings }
   return what and json.encode(json.escape(key)) or nil
 end

@@ -97,7 +97,7 @@ local function exit(code)
   if code ~= nil and not (is_whole and exit_status >= 0 and exit_status <= 255) then
     errors.raise("exit", "a status is a whole number from 0 to 255")
   end
-  leaving = { status = exit_status }
+  leaving = { status = tonumber(exit_status) }
   tasks.return_to_script()
   error(leaving)
 end
