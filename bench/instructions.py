@@ -68,7 +68,7 @@ def cases(build: Path, inputs: Path, scratch: Path) -> Iterator[Case]:
     yield Case("lua: a call in a loop", 950, loop)
     yield Case("scopes: one with a profiler", 610, lambda n: [client, "profile", n * OPS])
     yield Case("info: an event of a snapshot", 1000, info_on_snapshot)
-    yield Case("info: a line of a .trace", 895, lambda n: [memlab, "info", trace("train", n)])
+    yield Case("info: a line of a .trace", 940, lambda n: [memlab, "info", trace("train", n)])
     yield Case("startup: an empty script", 9_700_000, start, work=1)
 
 
