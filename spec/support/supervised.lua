@@ -87,10 +87,13 @@ end
 
 -- The command that runs memlab as the scene's user.
 function Scene:memlab()
-  return ("env %s HOME=%s/home TMPDIR=%s/tmp %s%s"):format(
+  -- Under ./dev coverage, another user cannot write counts in the build's folder.
+  local counts = self.user.owner and ("GCOV_PREFIX=%s/counts"):format(self.folder.path) or ""
+  return ("env %s HOME=%s/home TMPDIR=%s/tmp %s %s%s"):format(
     "-u XDG_CACHE_HOME -u HF_HOME -u HF_HUB_CACHE -u HUGGINGFACE_HUB_CACHE -u TORCH_HOME",
     self.folder.path,
     self.folder.path,
+    counts,
     self.user.prefix,
     shell.quote(supervised.memlab)
   )
