@@ -12,6 +12,9 @@
 #define STACK_BYTES ((size_t)8 << 20)
 #define GUARD_BYTES ((size_t)1 << 16)
 
+/* More than mlua_fiber_switch takes of a stack. */
+#define SWITCH_FRAME_BYTES 4096
+
 static _Thread_local struct {
   mlua_fiber *from, *to;
   bool is_for_good;
@@ -52,7 +55,12 @@ ml_status mlua_fiber_create(mlua_fiber *fiber, void body(void)) {
 void mlua_fiber_destroy(mlua_fiber *fiber) {
   if (!fiber->mapping) return;
 #ifdef __SANITIZE_ADDRESS__
-  __asan_unpoison_memory_region(fiber->stack, fiber->stack_size);
+  /* Only frames that never returned are poisoned. All of a stack would take 1 MiB to clear. */
+  if (fiber->last_frame) {
+    const char *lowest = fiber->last_frame - SWITCH_FRAME_BYTES;
+    const char *top = (const char *)fiber->stack + fiber->stack_size;
+    __asan_unpoison_memory_region(lowest, (size_t)(top - lowest));
+  }
 #endif
   munmap(fiber->mapping, GUARD_BYTES + STACK_BYTES);
   fiber->mapping = NULL;
@@ -64,6 +72,7 @@ void mlua_fiber_switch(mlua_fiber *from, mlua_fiber *to, bool is_for_good) {
   last_switch.is_for_good = is_for_good;
   void *sanitizers_stack = NULL;
 #ifdef __SANITIZE_ADDRESS__
+  from->last_frame = __builtin_frame_address(0);
   /* In two steps, since the sanitizer prints a warning at any swapcontext. */
   __sanitizer_start_switch_fiber(is_for_good ? NULL : &sanitizers_stack, to->stack, to->stack_size);
   volatile bool has_left = false;

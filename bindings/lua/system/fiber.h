@@ -12,6 +12,7 @@ typedef struct mlua_fiber {
   void *mapping;
   const void *stack;
   size_t stack_size;
+  const char *last_frame; /* Where it last switched away. Kept only under ASan. */
   void (*body)(void);
 } mlua_fiber;
 
