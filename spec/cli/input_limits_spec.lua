@@ -190,14 +190,19 @@ describe("a grid", function()
 end)
 
 describe("a file that a sweep shares with its tasks", function()
-  it("is passed over if it is cut short anywhere", function()
+  it("is passed over if it is misnamed, or cut short or damaged anywhere", function()
     local folder = shell.folder()
     local path = folder.path .. "/1.statistics"
     exchange.write(path, { peak = 1024 })
     assert.same({ peak = 1024 }, exchange.read(path))
     local whole = folder:read "1.statistics"
+    folder:write("2.statistics", whole)
+    assert.is_nil(exchange.read(folder.path .. "/2.statistics"))
     for size = 0, #whole - 1 do
       folder:write("1.statistics", whole:sub(1, size))
+      assert.is_nil(exchange.read(path))
+      local other = string.char(bit.bxor(whole:byte(size + 1), 1))
+      folder:write("1.statistics", whole:sub(1, size) .. other .. whole:sub(size + 2))
       assert.is_nil(exchange.read(path))
     end
     folder:remove()

@@ -2,8 +2,11 @@
 jit.off() -- Compiled code calls no hook.
 
 local capture = require "memlab.analysis.capture"
+local clusters = require "memlab.analysis.sweep.cluster"
 local errors = require "memlab.errors"
+local exchange = require "memlab.analysis.sweep.exchange"
 local golden = require "memlab.spec.golden"
+local journals = require "memlab.analysis.sweep.journal"
 local json = require "memlab.json"
 local ml = require "memlab"
 local native = require "memlab.native"
@@ -12,6 +15,7 @@ local points = require "memlab.analysis.sweep.points"
 local process = require "memlab.job.capture.process"
 local read_grid = require "memlab.analysis.sweep.grid"
 local setup = require "memlab.cli.setup"
+local slurm = require "memlab.analysis.sweep.slurm"
 local utils = require "pl.utils"
 local workloads = require "memlab.workloads"
 
@@ -120,6 +124,35 @@ function targets.capture(path, size)
     return conclude(EXITS[size % #EXITS + 1], ".")
   end
   show("capture", unless_refused(capture.attempt, { "true" }, {}))
+end
+
+-- The input is each file that a job on Slurm has left, and what Slurm's commands print.
+function targets.slurm(path)
+  local content, result = utils.readfile(path, true), "job/memlab-1/1.statistics"
+  local printed = content .. " 0\n"
+  rawset(io, "popen", function()
+    utils.writefile("printed", printed, true)
+    return io.open("printed", "rb")
+  end)
+  slurm.max_array_size()
+  slurm.describe(assert(slurm.status { id = "1" }))
+
+  local function take_over()
+    local cluster = clusters.open("job", { journal = journals.open() }, { arguments = {} })
+    return cluster.manifest and cluster:is_alive(), cluster:evidence()
+  end
+  require("pl.dir").makepath "job/memlab-1"
+  for _, file in ipairs { "job/manifest", "job/job", "job/0.log", result } do
+    utils.writefile(file, content, true)
+  end
+  unless_refused(take_over)
+  exchange.write("job/manifest", { name = "memlab-1", signature = 1, results = 1, time = 0 })
+  unless_refused(take_over)
+
+  -- An input's path may have any byte but NUL.
+  local input = "none/" .. content:gsub("%z", "")
+  exchange.write_result(result, {}, "key", { [input] = "1 2" })
+  assert(exchange.read_result(result, "").inputs[input] == "1 2")
 end
 
 -- Only `explain` reads all of an archive.

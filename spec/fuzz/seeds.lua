@@ -2,6 +2,7 @@
 --
 --   memlab run spec/fuzz/seeds.lua FOLDER
 local dir = require "pl.dir"
+local exchange = require "memlab.analysis.sweep.exchange"
 local jobs = require "spec.support.jobs"
 local json = require "memlab.json"
 local messages = require "spec.support.logs"
@@ -239,6 +240,15 @@ write_target("capture", {
     capture_log({ event = "cuda" }, "failed"),
   },
 }, { "app/memlab/job/capture/log.lua", "app/memlab/analysis/guesses.lua" })
+
+local manifest, result = folder .. "/manifest", folder .. "/1.statistics"
+exchange.write(manifest, { name = "memlab-1", signature = 1, results = 1, time = 0 })
+exchange.write_result(result, { fits = true, warnings = { "a" } }, "key", { ["a.lua"] = "1 2" })
+write_target("slurm", {
+  { read(manifest), read(result) },
+  { "sbatch: note\n12;north\n", "\nMaxArraySize = 1001\n" },
+  { "|PENDING|Resources|memlab-1/task.sh\n|OUT_OF_MEMORY|None|memlab-1/task.sh\n" },
+}, { "app/memlab/analysis/sweep/slurm.lua" })
 
 local configs = {}
 for number, case in ipairs(model_cases.draw(1, 22)) do

@@ -256,6 +256,12 @@ exec %s batch=$1]]):format(captures.line)
       assert_finishes(SWEEP .. "--slurm", "")
     end)
 
+    it("runs a row again if a figure in its file is damaged", function()
+      run "touch go; await '[ -z \"$(squeue -h)\" ]'"
+      run "sed -i s/5242880/5242881/ grid.yaml.slurm/*/5.statistics"
+      assert_finishes(SWEEP .. "--slurm", "5")
+    end)
+
     it("cancels it to finish locally", function()
       assert.contains(assert_finishes(SWEEP, "45").stderr, "cancelled Slurm job")
     end)

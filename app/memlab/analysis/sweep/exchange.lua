@@ -7,6 +7,10 @@
 --   NAME/task.sh     The batch script.
 --   NAME/TASK.plan   A task's points.
 --   NAME/N.FIELD     A result: the statistics or the needs of point N.
+--
+-- The manifest, a plan or a result is like a line of the journal: a checksum, the file's own name,
+-- and JSON. One that is damaged or under another name counts as missing.
+local journals = require "memlab.analysis.sweep.journal"
 local json = require "memlab.json"
 local native = require "memlab.native"
 local sources = require "memlab.sources"
@@ -56,13 +60,18 @@ end
 ---@param path string
 ---@return any value Nil if it is not there yet.
 function exchange.read(path)
-  return (json.decode(exchange.read_text(path) or ""))
+  local entry = journals.verified(exchange.read_text(path) or "") or ""
+  local name, value = entry:match "^([^\t]*)\t(.*)"
+  return name == path:match "[^/]*$" and json.decode(value) or nil
 end
 
 ---@param path string
 ---@param value table
 function exchange.write(path, value)
-  internal.write_file(path, json.encode(value))
+  internal.write_file(
+    path,
+    journals.with_checksum(path:match "[^/]*$" .. "\t" .. json.encode(value))
+  )
 end
 
 ---@param number integer

@@ -18,6 +18,19 @@ local HEADER = "# memlab sweep journal 1\n"
 local Journal = {}
 Journal.__index = Journal
 
+---@param entry string
+---@return string line
+local function with_checksum(entry)
+  return ("%d %s"):format(internal.checksum(entry), entry)
+end
+
+---@param line string
+---@return string? entry Nil if the line is torn or damaged.
+local function verified(line)
+  local sum, entry = line:match "^(%d+) (.*)"
+  return sum and tonumber(sum) == internal.checksum(entry) and entry or nil
+end
+
 ---@param cause string?
 function Journal:give_up(cause)
   warn(("this sweep cannot be resumed if it is interrupted: %s"):format(cause))
@@ -28,9 +41,8 @@ end
 ---@param content string
 function Journal:read_entries(content)
   for line in content:gmatch "[^\n]+" do
-    local sum, entry = line:match "^(%d+) (.*)"
-    local key, value = (entry or ""):match "^([^\t]*)\t(.*)"
-    if key and tonumber(sum) == internal.checksum(entry) then
+    local key, value = (verified(line) or ""):match "^([^\t]*)\t(.*)"
+    if key then
       self.entries[key], self.recalled[key] = json.decode(value), true
     end
   end
@@ -84,8 +96,7 @@ function Journal:add(key, statistics, files_read)
     self.file, problem = io.open(self.path, "ab")
   end
   if self.file then
-    local entry = key .. "\t" .. json.encode(value)
-    local line = ("%s%d %s\n"):format(lead, internal.checksum(entry), entry)
+    local line = lead .. with_checksum(key .. "\t" .. json.encode(value)) .. "\n"
     problem = select(2, self.file:write(line)) or select(2, self.file:flush())
   end
   if problem then
@@ -106,4 +117,4 @@ function Journal:remove()
   end
 end
 
-return { open = open }
+return { open = open, with_checksum = with_checksum, verified = verified }
