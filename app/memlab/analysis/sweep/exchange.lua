@@ -8,8 +8,9 @@
 --   NAME/TASK.plan   A task's points.
 --   NAME/N.FIELD     A result: the statistics or the needs of point N.
 --
--- The manifest, a plan or a result is like a line of the journal: a checksum, the file's own name,
--- and JSON. One that is damaged or under another name counts as missing.
+-- The manifest, a plan or a result is a line as the journal has them, whose key is the file's own
+-- name. One that is damaged or under another name counts as missing.
+local file_name = require("memlab.text").file_name
 local journals = require "memlab.analysis.sweep.journal"
 local json = require "memlab.json"
 local native = require "memlab.native"
@@ -60,18 +61,14 @@ end
 ---@param path string
 ---@return any value Nil if it is not there yet.
 function exchange.read(path)
-  local entry = journals.verified(exchange.read_text(path) or "") or ""
-  local name, value = entry:match "^([^\t]*)\t(.*)"
-  return name == path:match "[^/]*$" and json.decode(value) or nil
+  local name, value = journals.decode_line(exchange.read_text(path) or "")
+  return name == file_name(path) and value or nil
 end
 
 ---@param path string
 ---@param value table
 function exchange.write(path, value)
-  internal.write_file(
-    path,
-    journals.with_checksum(path:match "[^/]*$" .. "\t" .. json.encode(value))
-  )
+  internal.write_file(path, journals.encode_line(file_name(path), value))
 end
 
 ---@param number integer

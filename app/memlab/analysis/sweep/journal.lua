@@ -18,17 +18,23 @@ local HEADER = "# memlab sweep journal 1\n"
 local Journal = {}
 Journal.__index = Journal
 
----@param entry string
----@return string line
-local function with_checksum(entry)
+---@param key string With no tab or line break.
+---@param value table
+---@return string
+local function encode_line(key, value)
+  local entry = key .. "\t" .. json.encode(value)
   return ("%d %s"):format(internal.checksum(entry), entry)
 end
 
 ---@param line string
----@return string? entry Nil if the line is torn or damaged.
-local function verified(line)
+---@return string? key Nil if the line is torn or damaged.
+---@return any value
+local function decode_line(line)
   local sum, entry = line:match "^(%d+) (.*)"
-  return sum and tonumber(sum) == internal.checksum(entry) and entry or nil
+  local key, value = (entry or ""):match "^([^\t]*)\t(.*)"
+  if key and tonumber(sum) == internal.checksum(entry) then
+    return key, (json.decode(value))
+  end
 end
 
 ---@param cause string?
@@ -41,9 +47,9 @@ end
 ---@param content string
 function Journal:read_entries(content)
   for line in content:gmatch "[^\n]+" do
-    local key, value = (verified(line) or ""):match "^([^\t]*)\t(.*)"
+    local key, value = decode_line(line)
     if key then
-      self.entries[key], self.recalled[key] = json.decode(value), true
+      self.entries[key], self.recalled[key] = value, true
     end
   end
 end
@@ -96,7 +102,7 @@ function Journal:add(key, statistics, files_read)
     self.file, problem = io.open(self.path, "ab")
   end
   if self.file then
-    local line = lead .. with_checksum(key .. "\t" .. json.encode(value)) .. "\n"
+    local line = lead .. encode_line(key, value) .. "\n"
     problem = select(2, self.file:write(line)) or select(2, self.file:flush())
   end
   if problem then
@@ -117,4 +123,4 @@ function Journal:remove()
   end
 end
 
-return { open = open, with_checksum = with_checksum, verified = verified }
+return { open = open, encode_line = encode_line, decode_line = decode_line }
