@@ -2,6 +2,7 @@
 -- only `./dev test-slurm` loads it.
 require "spec.support.text"
 local captures = require "spec.support.fake_captures"
+local journals = require "memlab.analysis.sweep.journal"
 local shell = require "spec.support.shell"
 local terminal = require "spec.support.terminal"
 
@@ -343,10 +344,13 @@ squeue "$@"]]
   end)
 
   it("spares a folder of its name that is not its own", function()
-    folder:write("grid.yaml.slurm/manifest", '{"name": "."}')
-    assert.contains(run(SWEEP .. "--slurm").stderr, "cannot make grid.yaml.slurm")
-    assert.equal(expected, run(SWEEP).stdout)
-    assert.equal('{"name": "."}', folder:read "grid.yaml.slurm/manifest")
+    local with_checksum = journals.encode_line("manifest", { name = "." })
+    for _, manifest in ipairs { '{"name": "."}', with_checksum } do
+      folder:write("grid.yaml.slurm/manifest", manifest)
+      assert.contains(run(SWEEP .. "--slurm").stderr, "cannot make grid.yaml.slurm")
+      assert.equal(expected, run(SWEEP).stdout)
+      assert.equal(manifest, folder:read "grid.yaml.slurm/manifest")
+    end
   end)
 
   it("says when the nodes cannot see the grid's folder", function()
