@@ -6,7 +6,6 @@ import csv
 import json
 import os
 import re
-import resource
 import tempfile
 from collections.abc import Iterator
 from itertools import combinations
@@ -14,19 +13,15 @@ from pathlib import Path
 from statistics import median
 
 from comparison import Comparison, Row, Unmeasured, at_most, print_table, times_faster
-from programs import Failure, Memlab, exit_with, output_of
+from programs import Failure, Memlab, exit_with, output_of, seconds_of_children
 
 LEAST_PEAK = 1 << 30
 
 
 def processor_seconds(*words: object) -> float:
-    def so_far() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    before = so_far()
+    before = seconds_of_children()
     output_of(*words)
-    return so_far() - before
+    return seconds_of_children() - before
 
 
 def rows_by_id(path: Path) -> dict[str, dict[str, int]]:

@@ -171,7 +171,8 @@ ml_status ml_expandable_map(ml_pool *pool, ml_index hole, uint64_t offset, uint6
   remains left = cut_out(pool, hole, offset, bytes);
   if (left.front) list_hole(pool, left.front);
   if (left.back) list_hole(pool, left.back);
-  ml_expandable_put(pool, hole);
+  ml_cache_put(pool, hole);
+  ml_expandable_note_free(pool, ml_pool_record(pool, hole));
   *block = hole;
   return ML_OK;
 }

@@ -33,7 +33,7 @@ static inline bool ml_is_bounded_hole(const ml_record *block) {
   return block->state == ML_HOLE && block->has_bound;
 }
 
-/* A block that is about to be cached, and has been merged, may lengthen a run. */
+/* A free block, once it has been merged with its neighbours, may lengthen a run. */
 static inline void ml_expandable_note_free(ml_pool *pool, const ml_record *block) {
   if (ML_UNLIKELY(!pool->expandable_segments.items[block->arena].is_refilled))
     ml_expandable_note_refill(pool, block->arena);
@@ -41,12 +41,6 @@ static inline void ml_expandable_note_free(ml_pool *pool, const ml_record *block
     ml_expandable_forget_bound(pool, block->before);
   if (ml_is_bounded_hole(ml_pool_record(pool, block->after)))
     ml_expandable_forget_bound(pool, block->after);
-}
-
-/* In place of ml_cache_put. */
-static inline void ml_expandable_put(ml_pool *pool, ml_index block) {
-  ml_cache_put(pool, block);
-  ml_expandable_note_free(pool, ml_pool_record(pool, block));
 }
 
 /* A new segment, as one hole. */

@@ -1,4 +1,5 @@
 -- What a reproducer shows, in words.
+local file_name = require("memlab.text").file_name
 local ml = require("memlab.native").api
 local policies = require "memlab.policy"
 
@@ -46,7 +47,7 @@ end
 ---@return string name
 ---@return boolean is_file
 function summary.policy(policy)
-  local name = policy:gsub("^custom:", ""):match "[^/]*$"
+  local name = file_name((policy:gsub("^custom:", "")))
   return name, policies.is_path(name)
 end
 
