@@ -19,7 +19,7 @@ set(embed ${PROJECT_SOURCE_DIR}/tools/embed)
 file(GLOB annotations CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bindings/lua/types/api/*.lua)
 add_custom_command(
   OUTPUT embedded.c
-  COMMAND ${LUAJIT} ${embed}/embed.lua embedded.c ${annotations} ${modules}
+  COMMAND ${LUAJIT} -joff ${embed}/embed.lua embedded.c ${annotations} ${modules}
   DEPENDS ${embed}/embed.lua ${embed}/reference.lua ${annotations} ${lua_files} ${ARGPARSE}
           ${page_files}
   COMMENT "Embedding Lua modules"

@@ -1,4 +1,4 @@
-#!/usr/bin/env luajit
+#!/usr/bin/env -S luajit -joff
 -- Checks the sources against the layers in docs/architecture.md, and exits 1 if one breaks them.
 -- Usage: tools/layers.lua [ROOT]
 local dir = require "pl.dir"

@@ -1,4 +1,5 @@
 /* Starts LuaJIT with memlab's modules on call, and hands the command line to memlab.cli. */
+#include <luajit.h>
 #include <lualib.h>
 #include <stdio.h>
 
@@ -18,6 +19,9 @@ static int run_command(lua_State *L) {
       {"memlab.process", mlua_open_process}, {"memlab.editor", mlua_open_editor}, {0}};
   invocation *call = lua_touserdata(L, 1);
   luaL_openlibs(L);
+  /* Debian 12's LuaJIT miscompiles ordinary loops in several ways, and Ctrl-C stops no compiled
+   * loop in any release. memlab's hot paths are C, so little is lost. */
+  luaJIT_setmode(L, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
   mlua_preload_modules(L, own, "");
 
   lua_getglobal(L, "require");

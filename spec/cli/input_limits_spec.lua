@@ -250,10 +250,10 @@ describe("a script's tasks", function()
     assert.contains(result.stderr, "at most 30000 tasks can be unfinished at once")
   end)
 
-  -- With so many, LuaJIT compiles the loop over them; see tools/embed/embed.lua.
+  -- With so many, the loop over them is hot, and Debian 12's LuaJIT would miscompile it.
   it("are cancelled when it fails, however many", function()
     local script =
-      "local ml = require 'memlab' for _ = 1, 150 do ml.spawn(ml.sleep, 1) end error 'x'"
+      "jit.on() local ml = require 'memlab' for _ = 1, 150 do ml.spawn(ml.sleep, 1) end error 'x'"
     assert_ends(1, "memlab run job.lua", { ["job.lua"] = script }, "job.lua:1: x")
   end)
 end)

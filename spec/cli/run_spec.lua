@@ -297,7 +297,8 @@ describe("Ctrl-C", function()
   ]]
 
   for name, body in pairs {
-    ["a loop that catches errors"] = "jit.off(); while true do pcall(function() end) end",
+    ["a hot loop"] = "while true do end",
+    ["a loop that catches errors"] = "while true do pcall(function() end) end",
     ["a real wait #threads"] = "local s = ml.host():stream(); s:launch '1h'; s:synchronize()",
   } do
     it("ends " .. name .. ", with a report", function()
@@ -307,15 +308,15 @@ describe("Ctrl-C", function()
   end
 
   it("ends a compiled loop", function()
-    local result = run(INTERRUPT .. "while true do end")
+    local result = run(INTERRUPT .. "jit.on() while true do end")
     assert.equal(130, result.status)
     assert.contains(result.stderr, "interrupted")
   end)
 end)
 
-describe("a script's loop over pairs", function()
+describe("a script's hot loop", function()
   -- Debian 12's LuaJIT gives up compiling the outer loop after a while, and then cuts it short.
-  it("meets every entry, however long it has run", function()
+  it("meets every entry of a table, however long it has run", function()
     for _, loop in ipairs { "pairs(layers)", "next, layers" } do
       local answer = run_json(([[
         local sizes, layers, visits = { 1, 2, 3, 4 }, {}, 0
@@ -334,7 +335,38 @@ describe("a script's loop over pairs", function()
     end
   end)
 
-  it("is blamed on its own line if it is given no table", function()
-    assert.contains(run("for _ in pairs(nil) do end").stderr, "a.lua:2: bad argument #1 to 'pairs'")
+  -- There it also misreads a key that `next` gives, and a list in JSON then loses its end.
+  it("gets the right keys from an iterator of its own", function()
+    local answer = run_json [[
+      local function step(subject, key) return next(subject, key) end
+      function pairs(subject) return step, subject, nil end
+      local json, short = require "dkjson", 0
+      math.randomseed(1)
+      for _ = 1, 300 do
+        jit.flush()
+        for _ = 1, math.random(25) do
+          local list = {}
+          for i = 1, math.random(3) do
+            list[i] = { loads = require("pl.tablex").range(1, math.random(2) == 1 and 100 or 3) }
+          end
+          short = short + #list - #json.decode(json.encode { value = list }).value
+        end
+      end
+      ml.result("short", short)
+    ]]
+    assert.equal(0, answer.results.short)
+  end)
+
+  it("is compiled only if the script asks", function()
+    local answer = run_json [[
+      local function is_compiled()
+        for _ = 1, 1000 do end
+        return require("jit.util").traceinfo(1) ~= nil
+      end
+      ml.result("at_first", is_compiled())
+      jit.on()
+      ml.result("on_request", is_compiled())
+    ]]
+    assert.same({ at_first = false, on_request = true }, answer.results)
   end)
 end)

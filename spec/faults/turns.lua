@@ -12,9 +12,6 @@ local host = assert(package.loadlib(os.getenv "LD_PRELOAD" --[[@as string]], "lu
 local scene, stride, step = scenes[arg[1]], tonumber(arg[2]), tonumber(arg[3])
 local PLAYINGS_OF_A_LEAK = 4 -- What the process keeps for good is not made again.
 
-jit.off() -- LuaJIT itself can crash if its heap runs out as it leaves compiled code.
-jit.flush()
-
 local function play(turn, lasts)
   local outer = sessions.current
   sessions.current = sessions.new(outer.setup, outer.clock, false)

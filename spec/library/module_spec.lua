@@ -54,6 +54,27 @@ describe("stock LuaJIT", function()
     )
   end)
 
+  it("compiles its host's code, and none of memlab's", function()
+    prints(
+      "true\tnil\n",
+      [[
+        local ml, util = require "memlab", require "jit.util"
+        local recorded, compiled = {}, {}
+        jit.attach(function(_, fn)
+          recorded[(util.funcinfo(fn).source or ""):match "%a+" or "C"] = true
+        end, "record")
+        jit.attach(function(event)
+          for source in pairs(event == "stop" and recorded or {}) do compiled[source] = true end
+          recorded = {}
+        end, "trace")
+        for _ = 1, 1000 do
+          ml.scope("step", function() for _ = 1, 100 do end end)
+        end
+        print(compiled.stdin, compiled.memlab)
+      ]]
+    )
+  end)
+
   it("allocates, and gets out of memory as an error table", function()
     prints(
       "1024\tout_of_memory\n",

@@ -14,16 +14,6 @@ local function read(path)
   return content
 end
 
----What memlab.cli.loops does for scripts, for memlab's own code in a LuaJIT whose globals are not
----its to replace. A loop that calls `pairs` or `next` by another name gets the usual bytecode too.
----@param source string
----@return string
-local function with_plain_loops(source)
-  local LOOP = "(\n *for [%w_, ]+ in )"
-  return "local plain_pairs, plain_next = pairs, next; "
-    .. source:gsub(LOOP .. "pairs%f[^%w_]", "%1plain_pairs"):gsub(LOOP .. "next,", "%1plain_next,")
-end
-
 local arrays, rows, sources = {}, {}, {}
 
 ---@param name string
@@ -43,7 +33,7 @@ for position = 2, #arg do
   local content, is_lua = read(path or arg[position]), arg[position]:find "%.lua$"
   sources[#sources + 1] = is_lua and content or nil
   if name then
-    embed(name, is_lua and with_plain_loops(content) or ("return %q"):format(content))
+    embed(name, is_lua and content or ("return %q"):format(content))
   end
 end
 embed("memlab.reference", gather_reference(table.concat(sources, "\n")))

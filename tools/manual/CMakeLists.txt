@@ -13,7 +13,7 @@ file(GLOB meta_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bindings/lua/types/
 add_custom_command(
   OUTPUT luacats/memlab.lua luacats/memlab/workloads.lua
   COMMAND ${CMAKE_COMMAND} -E make_directory luacats/memlab
-  COMMAND ${LUAJIT} ${here}/luacats.lua luacats ${annotations} ${meta_files} ${lua_files}
+  COMMAND ${LUAJIT} -joff ${here}/luacats.lua luacats ${annotations} ${meta_files} ${lua_files}
   DEPENDS luacats.lua ${annotations} ${meta_files} ${lua_files}
   COMMENT "Writing the LuaCATS definitions"
   VERBATIM)

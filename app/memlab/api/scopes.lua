@@ -49,7 +49,7 @@ local function leave(op, succeeded, ...)
   return ...
 end
 
--- This makes no closure, which would stop a loop around it from being compiled.
+-- This makes no closure, so that a scope in a hot loop leaves no garbage.
 ---@param name string
 ---@param options memlab.ScopeOptions?
 ---@param fn function

@@ -3,7 +3,6 @@ local commands = require "memlab.cli.commands"
 local errors = require "memlab.errors"
 local native = require "memlab.native"
 local process = require "memlab.process"
-local replace_loops = require "memlab.cli.loops"
 local status = require "memlab.cli.status"
 local tables = require "memlab.tables"
 
@@ -80,7 +79,6 @@ end
 ---@return integer status
 return function(words)
   process.on_interrupt "exit"
-  replace_loops()
   -- A bundle names its modules in these, which another Lua that a script starts will not read.
   package.path = without_working_folder(os.getenv "MEMLAB_LUA_PATH" or package.path)
   package.cpath = without_working_folder(os.getenv "MEMLAB_LUA_CPATH" or package.cpath)

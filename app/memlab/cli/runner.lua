@@ -63,21 +63,16 @@ local function work(command, given, ...)
   return result, detail, was_interrupted
 end
 
----What loads now stays to the end and runs once, so to compile or collect it would only cost time.
+---What loads now stays to the end and runs once, so to collect it would only cost time.
 ---@param name string
 ---@param words string[]
 ---@return memlab.Command
 ---@return table<string, any> given
 local function load_and_parse(name, words)
-  local has_jit = jit.status()
-  jit.off()
   collectgarbage "stop"
   local command = commands.load(name)
   local given = flags.parse(command, words)
   collectgarbage "restart"
-  if has_jit then
-    jit.on()
-  end
   return command, given
 end
 

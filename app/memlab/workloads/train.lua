@@ -282,19 +282,15 @@ local function make_plans(options, gpu)
   return loading:finish(), graph.plan:finish()
 end
 
----With no compiling and less collecting, since planning runs once and keeps what it makes.
+---With less collecting, since planning keeps what it makes.
 ---@param options table
 ---@param gpu memlab.Device
 ---@return workloads.Plan loading
 ---@return workloads.Plan step
 local function make_plans_quickly(options, gpu)
-  local had_jit, pause = jit.status(), collectgarbage("setpause", 400)
-  jit.off()
+  local pause = collectgarbage("setpause", 400)
   return errors.finally(function()
     collectgarbage("setpause", pause)
-    if had_jit then
-      jit.on()
-    end
   end, make_plans, options, gpu)
 end
 

@@ -1,4 +1,5 @@
 /* The modules that `require` finds: the native one, and memlab's own Lua. */
+#include <luajit.h>
 #include <string.h>
 
 #include "native/binding.h"
@@ -18,6 +19,8 @@ static int load_embedded(lua_State *L) {
   const mlua_embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
   if (luaL_loadbuffer(L, (const char *)module->bytecode, module->size, module->name) != 0)
     return lua_error(L);
+  /* The figures must not rest on a JIT compiler that a script or a host has turned on. */
+  luaJIT_setmode(L, -1, LUAJIT_MODE_ALLFUNC | LUAJIT_MODE_OFF);
   lua_pushvalue(L, lua_upvalueindex(2));
   lua_setfenv(L, -2);
   lua_call(L, 0, 1);

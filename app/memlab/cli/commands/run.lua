@@ -192,9 +192,6 @@ local function run(given)
   if not given.json then
     draw_devices(session)
   end
-  if given.interactive then
-    jit.off() -- So that Ctrl-C can always reach the prompt.
-  end
 
   local listener = traces.unpooled()
   local output = given.record and start_recording(given.record, given.script)

@@ -207,7 +207,7 @@ end
 
 ---@return integer? status If `exit` was given one.
 return function()
-  jit.off() -- No hook can stop a compiled loop, so Ctrl-C needs the interpreter.
+  jit.off() -- A script may have turned it on, and Ctrl-C cannot stop a compiled loop.
   jit.flush()
   rawset(_G, "gpu", rawget(_G, "gpu") or starting_device())
   rawset(_G, "ml", ml)
