@@ -263,6 +263,13 @@ exec %s batch=$1]]):format(captures.line)
       assert_finishes(SWEEP .. "--slurm", "5")
     end)
 
+    for damage, command in pairs { emptied = ": >", lost = "rm", changed = "sed -i s/time/tide/" } do
+      it("cancels it, and keeps its rows, if its manifest is " .. damage, function()
+        run(command .. " grid.yaml.slurm/manifest")
+        assert.contains(assert_finishes(SWEEP .. "--slurm", "45").stderr, "cancelled job")
+      end)
+    end
+
     it("cancels it to finish locally", function()
       assert.contains(assert_finishes(SWEEP, "45").stderr, "cancelled Slurm job")
     end)

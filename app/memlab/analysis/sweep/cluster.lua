@@ -39,7 +39,7 @@ local SUBMITTING_SECONDS = 60
 
 ---@class memlab.JobManifest
 ---@field name string
----@field signature integer Of the sweep that the job is for.
+---@field signature integer? Of the sweep that the job is for, if that is known.
 ---@field results integer How many it is to give.
 ---@field time integer
 
@@ -116,7 +116,7 @@ end
 ---Takes the results that have appeared.
 function Cluster:collect()
   local results = self.folder .. "/" .. self.manifest.name
-  local submitted = internal.file_stamp(self.folder .. "/manifest") or ""
+  local submitted = internal.file_stamp(results .. "/task.sh") or ""
   for _, name in ipairs(exchange.result_names(results)) do
     if not self.taken[name] then
       local result, unshared = exchange.read_result(results .. "/" .. name, submitted)
@@ -293,6 +293,8 @@ end
 function Cluster:claim(manifest)
   local is_made, problem = lfs.mkdir(self.folder)
   if not is_made then
+    local is_there = lfs.symlinkattributes(self.folder, "mode")
+    problem = is_there and "it exists; unless another sweep has just made it, move it" or problem
     errors.raise("sweep", "cannot make %s for the job's files: %s", self.folder, problem)
   end
   self.manifest = manifest
@@ -394,8 +396,8 @@ end
 local function open(folder, runner, request, is_fresh)
   local self = setmetatable({ folder = folder, runner = runner, request = request }, Cluster)
   self:clear()
-  local manifest = exchange.read(folder .. "/manifest")
-  if type(manifest) == "table" and tostring(manifest.name):find "^memlab%-%d+$" then
+  local manifest = exchange.read_manifest(folder)
+  if manifest then
     self.manifest, self.job = manifest, self:read_job()
     if not is_fresh then
       self:collect()

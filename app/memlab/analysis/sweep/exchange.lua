@@ -1,10 +1,10 @@
 -- The shared folder through which a sweep and its tasks meet. It may be on NFS, so each file has
 -- one writer and appears whole, nothing is locked, and no name is used by two jobs.
 --
---   manifest         The job's name and what it is for. It marks the folder as memlab's.
+--   manifest         The job's name and what it is for.
 --   job              Its id, from sbatch.
 --   TASK.log         What a task printed.
---   NAME/task.sh     The batch script.
+--   NAME/task.sh     The batch script. It, or the manifest, marks the folder as memlab's.
 --   NAME/TASK.plan   A task's points.
 --   NAME/N.FIELD     A result: the statistics or the needs of point N.
 --
@@ -69,6 +69,20 @@ end
 ---@param value table
 function exchange.write(path, value)
   internal.write_file(path, journals.encode_line(file_name(path), value))
+end
+
+---If the manifest is damaged, the job's name is still known, so it can be cancelled and its rows
+---kept.
+---@param folder string
+---@return memlab.JobManifest? manifest Nil if the folder is not memlab's.
+function exchange.read_manifest(folder)
+  -- In this order, since a sweep that is submitting writes the script last.
+  local script = internal.find_files(sources.literal(folder) .. "/memlab-*/task.sh")[1] or ""
+  local manifest = exchange.read(folder .. "/manifest")
+  if type(manifest) ~= "table" then
+    manifest = { name = script:match "([^/]*)/task%.sh$", results = 0, time = 0 }
+  end
+  return tostring(manifest.name):find "^memlab%-%d+$" and manifest or nil
 end
 
 ---@param number integer
