@@ -65,7 +65,7 @@ def cases(build: Path, inputs: Path, scratch: Path) -> Iterator[Case]:
     yield replay("replay: an op of serve, expandable", 300, "serve", "expandable_segments:True")
     yield Case("caching: a call of train", 530, play("train"))
     yield Case("caching: a call of streams", 745, play("streams"))
-    yield Case("lua: a call in a loop", 950, loop)
+    yield Case("lua: a call in a loop", 1020, loop)
     yield Case("scopes: one with a profiler", 610, lambda n: [client, "profile", n * OPS])
     yield Case("info: an event of a snapshot", 1000, info_on_snapshot)
     yield Case("info: a line of a .trace", 940, lambda n: [memlab, "info", trace("train", n)])

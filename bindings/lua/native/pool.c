@@ -165,7 +165,8 @@ static int try_alloc(lua_State *L) { return request(L, true); }
 
 static int free_block(lua_State *L) {
   ml_device device = mlua_check_device(L, 1);
-  if (lua_type(L, 3) == LUA_TNUMBER) mlua_raise(L, "it takes one block; see free_all for many");
+  if (lua_gettop(L) > 2 && lua_type(L, 3) == LUA_TNUMBER)
+    mlua_raise(L, "it takes one block; see free_all for many");
   mlua_check_and_wait(L, ml_free(device, mlua_check_block(L, 2)));
   return 0;
 }

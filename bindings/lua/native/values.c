@@ -5,12 +5,7 @@
 
 enum { MAX_RANK = 64 };
 
-static double check_whole_double(lua_State *L, int index, const char *what, const char *expected,
-                                 double least, double beyond) {
-  if (lua_type(L, index) != LUA_TNUMBER) mlua_raise_expected(L, index, what, expected);
-  double value = lua_tonumber(L, index);
-  if (value >= least && value < beyond && value == floor(value)) return value;
-
+static _Noreturn void raise_not_whole(lua_State *L, const char *what, double value, double least) {
   const char *problem = "is too large";
   if (!isfinite(value))
     problem = "is not finite";
@@ -19,6 +14,18 @@ static double check_whole_double(lua_State *L, int index, const char *what, cons
   else if (value != floor(value))
     problem = "is fractional, not a whole number";
   mlua_raise(L, "%s %f %s", what, value, problem);
+}
+
+static inline double require_whole(lua_State *L, const char *what, double value, double least,
+                                   double beyond) {
+  if (value >= least && value < beyond && value == floor(value)) return value;
+  raise_not_whole(L, what, value, least);
+}
+
+static inline double check_whole_double(lua_State *L, int index, const char *what,
+                                        const char *expected, double least, double beyond) {
+  if (lua_type(L, index) != LUA_TNUMBER) mlua_raise_expected(L, index, what, expected);
+  return require_whole(L, what, lua_tonumber(L, index), least, beyond);
 }
 
 uint64_t mlua_check_whole(lua_State *L, int index, const char *what) {
@@ -33,8 +40,10 @@ typedef ml_status parser(const char *text, uint64_t *value);
 
 static uint64_t check_quantity(lua_State *L, int index, const char *what, const char *expected,
                                parser *parse) {
-  if (lua_type(L, index) != LUA_TSTRING)
-    return (uint64_t)check_whole_double(L, index, what, expected, 0, 0x1p64);
+  int type = lua_type(L, index);
+  if (type == LUA_TNUMBER)
+    return (uint64_t)require_whole(L, what, lua_tonumber(L, index), 0, 0x1p64);
+  if (type != LUA_TSTRING) mlua_raise_expected(L, index, what, expected);
   uint64_t value;
   mlua_check(L, parse(mlua_check_text(L, index, what), &value));
   return value;
