@@ -263,7 +263,7 @@ exec %s batch=$1]]):format(captures.line)
       assert_finishes(SWEEP .. "--slurm", "5")
     end)
 
-    for damage, command in pairs { emptied = ": >", lost = "rm", changed = "sed -i s/time/tide/" } do
+    for damage, command in pairs { emptied = ": >", lost = "rm", changed = "sed -i s/t/d/" } do
       it("cancels it, and keeps its rows, if its manifest is " .. damage, function()
         run(command .. " grid.yaml.slurm/manifest")
         assert.contains(assert_finishes(SWEEP .. "--slurm", "45").stderr, "cancelled job")
