@@ -357,6 +357,23 @@ describe("a script's hot loop", function()
     assert.equal(0, answer.results.short)
   end)
 
+  it("runs compiled in a task that has caught an error while others ran", function()
+    local answer = run_json [[
+      jit.on()
+      local tasks, sum = {}, 0
+      for number = 1, 200 do
+        tasks[number] = ml.spawn(function()
+          pcall(ml.sleep, 1000)
+          for _ = 1, 1000 do sum = sum + #{ number } end
+        end)
+      end
+      ml.sleep(1)
+      for _, task in ipairs(tasks) do task:cancel() end
+      ml.result("sum", sum)
+    ]]
+    assert.equal(200 * 1000, answer.results.sum)
+  end)
+
   it("is compiled only if the script asks", function()
     local answer = run_json [[
       local function is_compiled()

@@ -1,6 +1,5 @@
 -- The driver's paging rules, followed page by page with no shortcut, for comparison with `sim`.
--- Offsets and sizes are in bytes. Sets of places are walked by these lists, because with `pairs`
--- and `next` LuaJIT's compiler gave results that its interpreter did not.
+-- Offsets and sizes are in bytes.
 local PAGE, PAGES_PER_BIG_PAGE, PAGES_PER_BLOCK = 4096, 16, 512
 local HOST, DEVICES, PLACES = "host", { "a", "b" }, { "host", "a", "b" }
 
