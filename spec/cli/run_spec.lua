@@ -314,6 +314,19 @@ describe("Ctrl-C", function()
   end)
 end)
 
+describe("a script's finalizer", function()
+  it("may be the first to use a module", function()
+    local answer = run_json [[
+      ml.result("was_loaded", package.loaded["memlab.workloads"] ~= nil)
+      getmetatable(newproxy(true)).__gc = function()
+        ml.result("loads", (pcall(require, "memlab.workloads")))
+      end
+      collectgarbage()
+    ]]
+    assert.same({ was_loaded = false, loads = true }, answer.results)
+  end)
+end)
+
 describe("a script's hot loop", function()
   -- Debian 12's LuaJIT gives up compiling the outer loop after a while, and then cuts it short.
   it("meets every entry of a table, however long it has run", function()

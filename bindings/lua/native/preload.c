@@ -15,12 +15,19 @@ static int open_native(lua_State *L) {
   return 1;
 }
 
+/* The figures must not rest on a JIT compiler that a script or a host has turned on. */
+static int forbid_compiling(lua_State *L) {
+  luaJIT_setmode(L, 1, LUAJIT_MODE_ALLFUNC | LUAJIT_MODE_OFF);
+  return 0;
+}
+
 static int load_embedded(lua_State *L) {
   const mlua_embedded_module *module = lua_touserdata(L, lua_upvalueindex(1));
   if (luaL_loadbuffer(L, (const char *)module->bytecode, module->size, module->name) != 0)
     return lua_error(L);
-  /* The figures must not rest on a JIT compiler that a script or a host has turned on. */
-  luaJIT_setmode(L, -1, LUAJIT_MODE_ALLFUNC | LUAJIT_MODE_OFF);
+  lua_pushcfunction(L, forbid_compiling);
+  lua_pushvalue(L, -2);
+  if (lua_pcall(L, 1, 0, 0) != 0) lua_pop(L, 1); /* LuaJIT refuses that in a finalizer. */
   lua_pushvalue(L, lua_upvalueindex(2));
   lua_setfenv(L, -2);
   lua_call(L, 0, 1);
